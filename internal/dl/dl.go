@@ -1,0 +1,69 @@
+// Package dl loads C libraries at run time, so that one binary serves machines
+// with and without CUDA or MPI and builds with no C headers.
+package dl
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+)
+
+// A Library is an open shared library. It is safe for concurrent use.
+type Library struct {
+	Path   string
+	handle uintptr
+}
+
+// Open loads a library by path or soname and keeps its symbols to itself.
+func Open(path string) (*Library, error) { return open(path, purego.RTLD_NOW|purego.RTLD_LOCAL) }
+
+// OpenGlobal loads a library whose plug-ins need to see its symbols.
+func OpenGlobal(path string) (*Library, error) {
+	return open(path, purego.RTLD_NOW|purego.RTLD_GLOBAL)
+}
+
+func open(path string, mode int) (*Library, error) {
+	handle, err := purego.Dlopen(path, mode)
+	if err != nil {
+		return nil, fmt.Errorf("load %s: %w", path, err)
+	}
+	return &Library{Path: path, handle: handle}, nil
+}
+
+// Close unloads the library once nothing else holds it.
+func (l *Library) Close() error { return purego.Dlclose(l.handle) }
+
+// Lookup returns the address of a symbol, or 0 if the library lacks it.
+func (l *Library) Lookup(name string) uintptr {
+	addr, err := purego.Dlsym(l.handle, name)
+	if err != nil {
+		return 0
+	}
+	return addr
+}
+
+// Bind stores the address of each named symbol, and fails if one is missing.
+func (l *Library) Bind(table map[string]*uintptr) error {
+	for name, addr := range table {
+		if *addr = l.Lookup(name); *addr == 0 {
+			return fmt.Errorf("%s has no symbol %s", l.Path, name)
+		}
+	}
+	return nil
+}
+
+// CString returns s as a C string. The caller keeps it alive while C uses it.
+func CString(s string) *byte { return &append([]byte(s), 0)[0] }
+
+// GoString copies a C string.
+func GoString(p *byte) string {
+	if p == nil {
+		return ""
+	}
+	n := 0
+	for *(*byte)(unsafe.Add(unsafe.Pointer(p), n)) != 0 {
+		n++
+	}
+	return string(unsafe.Slice(p, n))
+}
