@@ -1,0 +1,172 @@
+version: "2"
+
+run:
+  tests: true
+  relative-path-mode: gomod
+  allow-parallel-runners: true
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/kernelc/kernelc]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+linters:
+  default: standard
+  enable:
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - forbidigo
+    - gocheckcompilerdirectives
+    - gochecknoinits
+    - gocritic
+    - godox
+    - intrange
+    - makezero
+    - misspell
+    - modernize
+    - nilnesserr
+    - nolintlint
+    - reassign
+    - revive
+    - testifylint
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+
+  exclusions:
+    generated: strict
+    presets: [std-error-handling]
+    rules:
+      - path: ^(cmd|examples|bench|scripts)/|_test\.go$|/testdata/
+        linters: [forbidigo]
+      - path: _test\.go$
+        linters: [bodyclose]
+
+  settings:
+    errcheck:
+      check-type-assertions: false
+    forbidigo:
+      forbid:
+        - pattern: ^(fmt\.Print(f|ln)?|print(ln)?|log\.(Print|Fatal|Panic).*|os\.Exit)$
+          msg: a library never prints or exits; return an error or use the injected logger
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: blank-imports
+        - name: context-as-argument
+          arguments: [{allowTypesBefore: "*testing.T,*testing.B,testing.TB"}]
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: error-strings
+        - name: errorf
+        - name: exported
+          arguments: [disableStutteringCheck]
+        - name: increment-decrement
+        - name: indent-error-flow
+        - name: package-comments
+        - name: range
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: time-naming
+        - name: unexported-return
+        - name: unreachable-code
+        - name: var-declaration
+        - name: var-naming
+    testifylint:
+      # Kernels are checked for exact results, and a failed assert need not end a test.
+      disable: [float-compare, require-error]
+
+    # The import table of docs/architecture.md. Tests may import what they like.
+    depguard:
+      rules:
+        cache:
+          list-mode: lax
+          files: ["${base-path}/cache/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/]
+          deny: &other-packages
+            - pkg: github.com/kernelc/kernelc/
+              desc: not in the import table
+        cache-remote:
+          list-mode: lax
+          files: ["${base-path}/cache/remote/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/cache$]
+          deny: *other-packages
+        cache-badger:
+          list-mode: lax
+          files: ["${base-path}/cache/badger/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/cache$]
+          deny: *other-packages
+        nvcc:
+          list-mode: lax
+          files: ["${base-path}/nvcc/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/]
+          deny: *other-packages
+        nvrtc:
+          list-mode: lax
+          files: ["${base-path}/nvrtc/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/]
+          deny: *other-packages
+        compiler:
+          list-mode: lax
+          files: ["${base-path}/compiler/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/cache$, github.com/kernelc/kernelc/nvcc$, github.com/kernelc/kernelc/nvrtc$]
+          deny: *other-packages
+        mpi:
+          list-mode: lax
+          files: ["${base-path}/mpi/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/]
+          deny: *other-packages
+        launch:
+          list-mode: lax
+          files: ["${base-path}/launch/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/]
+          deny: *other-packages
+        gpuarray:
+          list-mode: lax
+          files: ["${base-path}/gpuarray/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/compiler$, github.com/kernelc/kernelc/launch$]
+          deny: *other-packages
+        gpumpi:
+          list-mode: lax
+          files: ["${base-path}/gpumpi/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/mpi$, github.com/kernelc/kernelc/launch$]
+          deny: *other-packages
+        config:
+          list-mode: lax
+          files: ["${base-path}/config/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/compiler$, github.com/kernelc/kernelc/cache/remote$]
+          deny: *other-packages
+        viper:
+          list-mode: lax
+          files: [$all, "!${base-path}/config/*.go"]
+          deny:
+            - pkg: github.com/spf13/viper
+              desc: package config is the only reader of settings
+        server-only:
+          list-mode: lax
+          files: [$all, "!$test", "!${base-path}/cache/badger/*.go", "!${base-path}/cmd/kernelcd/*.go", "!${base-path}/bench/**"]
+          deny:
+            - pkg: github.com/dgraph-io/badger
+              desc: every rank starts kernelc, so only kernelcd links Badger
+            - pkg: github.com/prometheus
+              desc: every rank starts kernelc, so only kernelcd links Prometheus
+        nvml:
+          list-mode: lax
+          files: [$all, "!$test", "!${base-path}/internal/nvml/*.go"]
+          deny:
+            - pkg: github.com/NVIDIA/go-nvml
+              desc: it needs cgo, so it stays in internal/nvml
