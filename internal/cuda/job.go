@@ -1,0 +1,80 @@
+// Package cuda holds what the nvcc and NVRTC back ends share: the description
+// of one compile, its result and its errors, and the spellings of
+// architectures and options.
+//
+// Everything here is plain data or a pure function.
+package cuda
+
+// Format is the kind of image that a compile produces.
+type Format string
+
+// The formats. Only nvcc produces Preprocessed.
+const (
+	Cubin        Format = "cubin"
+	PTX          Format = "ptx"
+	Fatbin       Format = "fatbin"
+	LTOIR        Format = "ltoir"
+	Preprocessed Format = "preprocessed"
+)
+
+// Job describes one compile. Every string reaches the compiler as typed: none
+// is split at commas or shown to a shell.
+type Job struct {
+	// Dir is the absolute directory that relative paths refer to.
+	Dir string
+	// File is the source's path as spelled, or "" for a source given as text.
+	File string
+	// Name is what diagnostics and __FILE__ call a source given as text.
+	Name string
+	// Source is the text. With File, it is what the caller read beforehand.
+	Source []byte
+	// SourcePath, if set, is a kept copy of a source given as text, for debug
+	// information to name.
+	SourcePath string
+	// Headers are files in memory, by relative slash path. They act as one
+	// directory, in which a source given as text lives and which is searched
+	// before Include.
+	Headers map[string][]byte
+
+	// Include and SystemInclude are the directories of -I and -isystem.
+	Include, SystemInclude []string
+	// Forced are the headers of -include.
+	Forced []string
+	// Defines are NAME or NAME=VALUE.
+	Defines []string
+	// Options are all other options: the Rest of SplitOptions.
+	Options []string
+	// Names are expressions such as "ns::gemm<float, 128>" to instantiate.
+	Names []string
+
+	// Archs are targets as ParseArch gives them. Only Fatbin takes several.
+	Archs  []string
+	Format Format
+	// CPUs, if set, are where child processes should run.
+	CPUs []int
+}
+
+// Output is the result of a compile.
+type Output struct {
+	Image []byte
+	// Log is the compiler's own text: warnings and remarks.
+	Log string
+	// Symbols maps each of Job.Names to its symbol in Image.
+	Symbols map[string]string
+	// Read lists the files that the preprocessor read, as it spelled them:
+	// absolute or relative to Job.Dir. It leaves out the source and
+	// Job.Headers. NVRTC cannot report them.
+	Read []string
+	// Spills holds, by symbol, the functions that spill registers.
+	Spills map[string]Spill
+}
+
+// Spill counts the bytes of registers that a function moves to and from local memory.
+type Spill struct{ Stores, Loads int }
+
+// Program is a file of a toolchain whose content shapes the output.
+type Program struct {
+	// Role is "nvcc", "cicc", "ptxas", "libdevice", "cc1plus", "libnvrtc" and so on.
+	Role string
+	Path string
+}
