@@ -1,0 +1,41 @@
+# `make demo` and `make test` install what is missing into .tools; see CONTRIBUTING.md.
+
+VERSION ?= $(shell cat VERSION 2>/dev/null || git describe --tags --always --dirty 2>/dev/null)
+FUZZTIME ?= 30s
+
+.PHONY: build demo test campaign fuzz lint bench dist clean base
+
+build:
+	go build -trimpath -ldflags='-X main.version=$(VERSION)' -o bin/ ./cmd/kernelc ./cmd/kernelcd
+
+base:
+	@scripts/tools.sh base
+
+demo: base
+	@scripts/demo.sh
+
+test: base
+	go test -race -timeout=20m ./...
+
+campaign: base
+	KERNELC_TEST_LONG=1 go test -count=1 -timeout=4h ./...
+
+fuzz:
+	scripts/fuzz.sh $(FUZZTIME)
+
+lint:
+	@scripts/tools.sh lint
+	.tools/lint/bin/golangci-lint run ./...
+	go vet ./...
+	CGO_ENABLED=0 go build ./...
+	CGO_ENABLED=0 GOARCH=arm64 go build ./...
+
+bench: build
+	@scripts/tools.sh bench
+	go run ./bench
+
+dist:
+	scripts/dist.sh $(or $(VERSION),devel)
+
+clean:
+	rm -rf bin dist

@@ -1,0 +1,117 @@
+#!/usr/bin/env bash
+# Installs the tools that the demo, the tests and the benchmarks run against.
+# They come from conda-forge and go into .tools, which needs no root.
+#
+#   scripts/tools.sh NAME...   the named environments (see packages below)
+#   scripts/tools.sh base      nvcc and mpirun, unless they are on the PATH
+#   scripts/tools.sh bench     base, and the peers that `make bench` measures
+#   scripts/tools.sh all       all that CI's tests need; as root, Debian's packages too
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+debian_packages=(g++ openmpi-bin libopenmpi-dev mpich libmpich-dev nginx-light iproute2 strace)
+
+die() {
+	echo "tools.sh: $*" >&2
+	exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# packages NAME prints what the environment NAME is made of.
+packages() {
+	local cuda="cuda-nvrtc-dev cuda-cudart-dev cuda-cuobjdump libnvjitlink-dev cuda-driver-dev"
+	case $1 in
+	cuda13) echo "cuda-version=13.0 cuda-nvcc-impl=13.0.88 cuda-nvdisasm $cuda" ;;
+	cuda12) echo "cuda-version=12.9 cuda-nvcc-impl=12.9.86 $cuda" ;;
+	openmpi5) echo "openmpi=5.0.11" ;;
+	mpich5) echo "mpich=5.0.2" ;;
+	cutlass) echo "--no-deps cutlass=4.3.5" ;;
+	lint) echo "golangci-lint=2.12.2" ;;
+	peers) echo "ccache=4.14 sccache=0.11.0 hyperfine=1.20.0" ;;
+	pycuda) echo "cuda-version=12.9 pycuda=2025.1.2" ;;
+	*) die "no tool is called $1; choose from base, bench, all, cuda13, cuda12, openmpi5, mpich5, cutlass, lint, peers and pycuda" ;;
+	esac
+}
+
+# instead NAME prints what a user without conda can do in place of installing NAME.
+instead() {
+	case $1 in
+	cuda13) echo ", or put the CUDA toolkit's nvcc on the PATH" ;;
+	openmpi5) echo ", or put the mpirun of Open MPI or MPICH on the PATH" ;;
+	esac
+}
+
+installer() {
+	local program
+	for program in "${MAMBA_EXE:-micromamba}" micromamba mamba "${CONDA_EXE:-conda}" conda; do
+		command -v "$program" && return
+	done
+	return 1
+}
+
+# install NAME creates one environment. Conda's environments cannot be moved
+# into place, so a marker beside an unfinished one tells it from a whole one.
+install() (
+	name=$1
+	spec=$(packages "$name")
+	mkdir -p "$root/.tools"
+	prefix=$(cd "$root/.tools" && pwd -P)/$name
+	installed() { [[ -d $prefix/conda-meta && ! -e $prefix.unfinished ]]; }
+	installed && return
+
+	conda=$(installer) ||
+		die "cannot install $name: install micromamba, mamba or conda$(instead "$name")"
+	exec 9>"$prefix.lock"
+	flock 9 2>/dev/null || true # Some network file systems have no locks.
+	installed && return
+
+	echo "Installing $name into .tools: $spec" >&2
+	touch "$prefix.unfinished"
+	rm -rf "$prefix"
+	# shellcheck disable=SC2086 # The specification is a list of words.
+	if ! "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge $spec >"$prefix.log" 2>&1 9>&-; then
+		tail -n 30 "$prefix.log" >&2
+		die "installing $name failed; the whole output is in $prefix.log"
+	fi
+	rm "$prefix.unfinished" "$prefix.log"
+)
+
+base() {
+	have g++ || die "nvcc needs a C++ host compiler: install g++ (Debian: apt-get install g++; Red Hat: dnf install gcc-c++)"
+	have nvcc || install cuda13
+	have mpirun || install openmpi5
+}
+
+debian() {
+	have dpkg-query || return 0
+	local package missing=()
+	for package in "${debian_packages[@]}"; do
+		[[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	if ((EUID != 0)); then
+		echo "Some tests will be skipped without: sudo apt-get install ${missing[*]}" >&2
+		return
+	fi
+	echo "Installing from Debian: ${missing[*]}" >&2
+	apt-get -qq update
+	DEBIAN_FRONTEND=noninteractive apt-get -qq install --yes --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+(($#)) || die "name what to install: base, bench, all or an environment"
+for name; do
+	case $name in
+	base) base ;;
+	bench)
+		base
+		for name in peers pycuda; do install "$name"; done
+		;;
+	all)
+		debian
+		for name in cuda13 cuda12 openmpi5 mpich5 cutlass lint peers; do install "$name"; done
+		;;
+	*) install "$name" ;;
+	esac
+done
