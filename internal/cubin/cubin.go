@@ -43,6 +43,7 @@ type Kernel struct {
 type Param struct{ Offset, Size int }
 
 const (
+	headerSize     = 64
 	entryPoint     = 0x10 // in a symbol's st_other
 	systemShared   = 1024 // from sm_90 on, counted into each kernel's shared section
 	firstReserving = 90
@@ -50,7 +51,7 @@ const (
 
 // Parse describes a cubin.
 func Parse(image []byte) (*Info, error) {
-	if len(image) < 20 || !bytes.HasPrefix(image, []byte(elf.ELFMAG)) || elf.Machine(le.Uint16(image[18:])) != elf.EM_CUDA {
+	if len(image) < headerSize || !bytes.HasPrefix(image, []byte(elf.ELFMAG)) || elf.Machine(le.Uint16(image[18:])) != elf.EM_CUDA {
 		return nil, ErrNotCubin
 	}
 	info, err := parse(image)
@@ -74,6 +75,11 @@ func open(image []byte) (_ *file, err error) {
 			err = fmt.Errorf("%v", p)
 		}
 	}()
+	// CUDA 12 puts its own version in e_version, which debug/elf refuses.
+	if image[20] != byte(elf.EV_CURRENT) {
+		image = bytes.Clone(image)
+		le.PutUint32(image[20:], uint32(elf.EV_CURRENT))
+	}
 	e, err := elf.NewFile(bytes.NewReader(image))
 	if err != nil {
 		return nil, err
