@@ -1,0 +1,125 @@
+package cpp
+
+import (
+	"slices"
+	"strings"
+)
+
+// The operators that test for a file.
+const (
+	hasInclude     = "__has_include"
+	hasIncludeNext = "__has_include_next"
+	hasEmbed       = "__has_embed"
+)
+
+func isProbe(name string) bool {
+	return name == hasInclude || name == hasIncludeNext || name == hasEmbed
+}
+
+// An index says where each word occurs. It picks out, from the many thousand
+// conditions of a walk, the few that can come to test for a file.
+type index struct {
+	uses   map[string]*uses
+	pastes bool // some macro has ##
+}
+
+type uses struct {
+	macros     []string // whose body has the word
+	conditions []int
+}
+
+func (x *index) of(word string) *uses {
+	u := x.uses[word]
+	if u == nil {
+		u = new(uses)
+		x.uses[word] = u
+	}
+	return u
+}
+
+func (x *index) addMacro(d definition) {
+	params, body := d.split()
+	x.pastes = x.pastes || strings.Contains(body, "##") || strings.Contains(body, "%:%:")
+	names := slices.Collect(words(params))
+	for word := range words(body) {
+		if !slices.Contains(names, word) {
+			u := x.of(word)
+			u.macros = append(u.macros, d.name)
+		}
+	}
+}
+
+func (x *index) addCondition(id int, text string) {
+	for word := range words(text) {
+		u := x.of(word)
+		u.conditions = append(u.conditions, id)
+	}
+}
+
+// probing returns the words whose expansion can lead to a probe, and the conditions that have one.
+func (x *index) probing() (leads map[string]bool, conditions []int) {
+	leads = map[string]bool{}
+	for todo := []string{hasInclude, hasIncludeNext, hasEmbed}; len(todo) > 0; {
+		word := todo[0]
+		if todo = todo[1:]; leads[word] {
+			continue
+		}
+		leads[word] = true
+		if u := x.uses[word]; u != nil {
+			todo = append(todo, u.macros...)
+			conditions = append(conditions, u.conditions...)
+		}
+		if x.pastes {
+			todo = append(todo, x.stems(word)...)
+		}
+	}
+	slices.Sort(conditions)
+	return leads, slices.Compact(conditions)
+}
+
+// stems returns the words onto which ## could paste others to make name.
+// Any digit may come from a built-in macro.
+func (x *index) stems(name string) []string {
+	var stems []string
+	starts := []int{len(name)} // of the suffixes that can be made
+	for i := len(name) - 1; i > 0; i-- {
+		if slices.ContainsFunc(starts, func(end int) bool {
+			return x.uses[name[i:end]] != nil || end == i+1 && isDigit(name[i])
+		}) {
+			starts = append(starts, i)
+			if x.uses[name[:i]] != nil {
+				stems = append(stems, name[:i])
+			}
+		}
+	}
+	return stems
+}
+
+// terms splits a condition at its operators. Expanded one by one, the worlds of
+// unrelated macros add up rather than multiply.
+func terms(line []token) [][]token {
+	var out [][]token
+	for i := 0; i < len(line); {
+		start := i
+		for i < len(line) && line[i].kind == identifier && !isNamedOperator(line[i].text) {
+			for i++; i < len(line) && line[i].is("("); {
+				if i = closing(line, i) + 1; i == 0 {
+					return [][]token{line}
+				}
+			}
+		}
+		switch term := line[start:i]; {
+		case len(term) == 0:
+			i++
+		case term[0].text == "defined" && (len(term) == 2 || len(term) == 4 && term[1].is("(")):
+		case len(term) > 2 && isProbe(term[0].text) && term[2].is("<") && closing(term, 1) == len(term)-1 &&
+			slices.ContainsFunc(term, func(t token) bool { return t.is(">") }):
+			// Parse has this header name, and nothing in it is a macro.
+		default:
+			out = append(out, term)
+		}
+	}
+	return out
+}
+
+func isNamedOperator(word string) bool { return word == "and" || word == "or" || word == "not" }

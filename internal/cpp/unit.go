@@ -1,0 +1,103 @@
+// Package cpp finds every file that a C++ preprocessor could read or test for,
+// without running one and without doing any I/O.
+//
+// The guarantee is one-sided. Conditionals are never evaluated, and a macro may
+// have any of the definitions that it has anywhere, or none. So [Walk] reports
+// more references than a real run makes, but of a run that succeeds it misses
+// none unless it also reports a [Doubt]. Where preprocessors or language
+// standards read a text differently (trigraphs, blanks after a backslash, a
+// lone carriage return, a stray apostrophe), every reading counts.
+//
+// A [Unit] is immutable and may be shared between goroutines and walks.
+//
+// Limits: a universal character name and the character that it stands for are
+// different macro names here, C++20 header units are not references, and a
+// clock or path macro that ## forms is noticed only if it has at most three
+// pieces.
+package cpp
+
+import (
+	"slices"
+	"strings"
+)
+
+// A Ref is a file name as a directive or an operator gives it.
+type Ref struct {
+	Name   string
+	Quoted bool // "name" rather than <name>
+	Next   bool // #include_next or __has_include_next
+	Probe  bool // only tested for, by __has_include and its kin
+}
+
+// A Unit is what one file's text can contribute to a walk.
+type Unit struct {
+	refs       []Ref // spelled out in the text
+	includes   []site
+	conditions []site
+	macros     []definition
+	pieces     []string // words that are a volatile name or a part of one
+	clock      bool
+	path       bool
+}
+
+// A site is a directive whose operand means something only after expansion.
+type site struct {
+	line      int
+	directive string
+	operand   string
+}
+
+// A definition is a #define. Few are ever expanded, so it stays text.
+type definition struct {
+	name string
+	rest string // parameters and body; it starts with "(" only if function-like
+}
+
+// Parse summarises a file. It accepts any bytes and does not keep text.
+func Parse(text []byte) *Unit {
+	u := new(Unit)
+	u.read(text)
+	u.finish()
+	return u
+}
+
+// Defines summarises the NAME[=VALUE] arguments of -D options.
+func Defines(defs []string) *Unit {
+	u := new(Unit)
+	for _, def := range defs {
+		name, value, ok := strings.Cut(def, "=")
+		if !ok {
+			value = "1"
+		}
+		u.read([]byte("#define " + name + " " + value))
+	}
+	u.finish()
+	return u
+}
+
+// UsesClock reports whether the text mentions __DATE__, __TIME__ or
+// __TIMESTAMP__ outside comments and literals.
+func (u *Unit) UsesClock() bool { return u.clock }
+
+// UsesPath reports whether the text mentions __FILE__, __BASE_FILE__,
+// __FILE_NAME__, __builtin_FILE or source_location outside comments and literals.
+func (u *Unit) UsesPath() bool { return u.path }
+
+// read adds every reading of text. Nearly all files have just one.
+func (u *Unit) read(text []byte) {
+	text = decode(text)
+	readings := []dialect{0}
+	for i := 0; i < len(readings); i++ {
+		disputed := scan(u, text, readings[i])
+		for quirk := dialect(1); quirk <= disputed; quirk <<= 1 {
+			if other := readings[i] | quirk; disputed&quirk != 0 && !slices.Contains(readings, other) {
+				readings = append(readings, other)
+			}
+		}
+	}
+}
+
+func (u *Unit) finish() {
+	u.clock = spells(u.pieces, clockNames)
+	u.path = u.path || spells(u.pieces, pathNames)
+}
