@@ -1,0 +1,142 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Health is what Probe found out about a Dir's file system.
+type Health struct {
+	FileSystem string // such as "ext4", "nfs" or "lustre"
+	Network    bool
+	Free       int64 // bytes available to this user, quotas aside
+
+	// WriteErr is why a record cannot be stored, or nil.
+	WriteErr error
+	// LockErr is why the file system's locks do not work, or nil. It is nil
+	// too when WriteErr prevented the test. Locks that exclude on this host
+	// but not across hosts cannot be told from here.
+	LockErr error
+}
+
+// Probe examines the directory by writing to it, and makes it if need be. It
+// fails if the file system cannot be reached or hangs.
+func (d *Dir) Probe(ctx context.Context) (Health, error) {
+	health, err := watch(ctx, d.guard, func(ctx context.Context) (Health, error) {
+		fs, free, err := d.sys.fileSystem(d.cfg.Path)
+		if err != nil {
+			return Health{}, err
+		}
+		h := Health{FileSystem: fs.name, Network: fs.kind == network, Free: free}
+		fd, temp, err := d.createTemp()
+		if err != nil {
+			h.WriteErr = err
+			return h, nil
+		}
+		defer func() { _ = unix.Unlink(temp) }()
+		h.LockErr = d.probeLocks(fd, temp)
+		h.WriteErr = pathError("write", temp, errors.Join(d.fill(ctx, fd, make([]byte, 4096)), d.sys.close(fd)))
+		return h, nil
+	}, nil)
+	return health, pathError("probe", d.cfg.Path, err)
+}
+
+func (d *Dir) probeLocks(fd int, path string) error {
+	if again, err := d.sys.openFile(path, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL); err == nil {
+		d.sys.discard(again)
+		return errors.New("exclusive creation excludes nobody")
+	}
+	if err := d.sys.flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return fmt.Errorf("flock: %w", err)
+	}
+	other, err := d.sys.openFile(path, unix.O_RDWR)
+	if err != nil {
+		return err
+	}
+	defer d.sys.discard(other)
+	if d.sys.flock(other, unix.LOCK_EX|unix.LOCK_NB) == nil {
+		return errors.New("flock excludes nobody")
+	}
+	return nil
+}
+
+type fileSystemKind int
+
+const (
+	unknownKind fileSystemKind = iota // used as if local, but watched for hangs
+	localDisk
+	network
+)
+
+type fileSystem struct {
+	name string
+	kind fileSystemKind
+}
+
+// fileSystem describes where path is, or would be if it were made.
+func (s *syscalls) fileSystem(path string) (fs fileSystem, free int64, err error) {
+	var st unix.Statfs_t
+	for {
+		err = s.statfs(path, &st)
+		if parent := filepath.Dir(path); isAbsent(err) && parent != path {
+			path = parent
+		} else if !errors.Is(err, unix.EINTR) {
+			return fileSystemOf(uint32(st.Type)), int64(st.Bavail) * st.Bsize, err
+		}
+	}
+}
+
+// fileSystemOf names the f_type of statfs(2).
+func fileSystemOf(magic uint32) fileSystem {
+	switch magic {
+	case unix.EXT4_SUPER_MAGIC:
+		return fileSystem{"ext4", localDisk}
+	case unix.XFS_SUPER_MAGIC:
+		return fileSystem{"xfs", localDisk}
+	case unix.BTRFS_SUPER_MAGIC:
+		return fileSystem{"btrfs", localDisk}
+	case unix.F2FS_SUPER_MAGIC:
+		return fileSystem{"f2fs", localDisk}
+	case 0x2fc12fc1:
+		return fileSystem{"zfs", localDisk}
+	case unix.TMPFS_MAGIC:
+		return fileSystem{"tmpfs", localDisk}
+	case unix.RAMFS_MAGIC:
+		return fileSystem{"ramfs", localDisk}
+	case unix.OVERLAYFS_SUPER_MAGIC:
+		return fileSystem{"overlay", localDisk}
+	case unix.SQUASHFS_MAGIC:
+		return fileSystem{"squashfs", localDisk}
+	case unix.FUSE_SUPER_MAGIC:
+		return fileSystem{"fuse", unknownKind} // a rootless container's root as often as a server
+	case unix.V9FS_MAGIC:
+		return fileSystem{"9p", unknownKind} // likewise, in sandboxes
+	case unix.NFS_SUPER_MAGIC:
+		return fileSystem{"nfs", network}
+	case unix.CIFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC:
+		return fileSystem{"smb", network}
+	case unix.CEPH_SUPER_MAGIC:
+		return fileSystem{"ceph", network}
+	case unix.AFS_SUPER_MAGIC, unix.AFS_FS_MAGIC:
+		return fileSystem{"afs", network}
+	case unix.OCFS2_SUPER_MAGIC:
+		return fileSystem{"ocfs2", network}
+	case 0x0bd00bd0:
+		return fileSystem{"lustre", network}
+	case 0x47504653:
+		return fileSystem{"gpfs", network}
+	case 0x19830326:
+		return fileSystem{"beegfs", network}
+	case 0xaad7aaea:
+		return fileSystem{"panfs", network}
+	case 0x01161970:
+		return fileSystem{"gfs2", network}
+	case 0x18031977:
+		return fileSystem{"wekafs", network}
+	}
+	return fileSystem{fmt.Sprintf("type %#x", magic), unknownKind}
+}

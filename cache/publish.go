@@ -1,0 +1,133 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// publish makes content appear at path all at once, or leaves no trace.
+func (d *Dir) publish(ctx context.Context, path string, content []byte) error {
+	fd, temp, err := d.createTemp()
+	if err != nil {
+		return err
+	}
+	// Quotas and network file systems report a failed write as late as close.
+	err = d.fill(ctx, fd, content)
+	if closeErr := d.sys.close(fd); err == nil {
+		err = closeErr
+	}
+	if err == nil {
+		err = d.moveInto(temp, path)
+	}
+	if err != nil {
+		_ = unix.Unlink(temp)
+	}
+	return pathError("write", path, err)
+}
+
+// fill does not sync on a node: after a crash the checksum turns a torn file
+// into a miss. Other hosts, though, must not see the name before the data.
+func (d *Dir) fill(ctx context.Context, fd int, content []byte) error {
+	for chunk := range slices.Chunk(content, 1<<20) {
+		if err := d.sys.writeAll(fd, chunk); err != nil {
+			return err
+		}
+		progress(ctx)
+	}
+	if !d.cfg.Shared {
+		return nil
+	}
+	if err := d.sys.fsync(fd); !errors.Is(err, unix.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+// createTemp names the file for its process, so that sweep can tell when it is abandoned.
+func (d *Dir) createTemp() (fd int, path string, err error) {
+	path = fmt.Sprintf("%s/%s-%016x%s", d.work(), thisProcess(), rand.Uint64(), tempSuffix)
+	const flags = unix.O_RDWR | unix.O_CREAT | unix.O_EXCL | unix.O_APPEND
+	if fd, err = d.sys.openFile(path, flags); isAbsent(err) {
+		if err = d.makeWork(); err == nil {
+			fd, err = d.sys.openFile(path, flags)
+		}
+	}
+	return fd, path, err
+}
+
+// moveInto renames temp to path, making the way and clearing it if need be.
+func (d *Dir) moveInto(temp, path string) error {
+	err := d.sys.rename(temp, path)
+	parent := filepath.Dir(path)
+	switch {
+	case errors.Is(err, unix.EEXIST):
+		return nil // A file system that will not replace: another writer won the race.
+	case errors.Is(err, unix.EISDIR):
+		err = remove(path)
+	case isAbsent(err):
+		if errors.Is(err, unix.ENOTDIR) && filepath.Dir(parent) == d.records {
+			_ = unix.Unlink(parent) // A file has taken the shard's place.
+		}
+		err = d.mkdir(parent)
+	default:
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	return d.sys.rename(temp, path)
+}
+
+// mkdir makes dir, which lies in the store. Privacy rests on the top directory
+// alone and all below it follows the umask, so a store that was given to a
+// group, or made in a group's setgid directory, works for all its members.
+func (d *Dir) mkdir(dir string) error {
+	parent := filepath.Dir(d.cfg.Path)
+	if err := os.MkdirAll(parent, 0o777); err != nil {
+		return err
+	}
+	mode := fs.FileMode(0o700)
+	if info, err := os.Stat(parent); d.cfg.Shared || err == nil && info.Mode()&fs.ModeSetgid != 0 {
+		mode = 0o777
+	}
+	if err := os.MkdirAll(d.cfg.Path, mode); err != nil {
+		return err
+	}
+	return os.MkdirAll(dir, 0o777)
+}
+
+// abandonedAge is when a file of a process that cannot be asked counts as
+// abandoned. It is far above any write and any likely skew between clocks.
+const abandonedAge = time.Hour
+
+// sweep removes the temporary files and locks of processes that are gone.
+// Removing too much would only fail a Put or repeat a compile.
+func (d *Dir) sweep(ctx context.Context) {
+	files, _ := os.ReadDir(d.work())
+	for _, file := range files {
+		progress(ctx)
+		path := d.work() + "/" + file.Name()
+		switch {
+		case strings.HasSuffix(path, tempSuffix):
+			info, err := file.Info()
+			if err == nil && (parseProcess(file.Name()).dead() || time.Since(info.ModTime()) > abandonedAge) {
+				_ = remove(path)
+			}
+		case strings.HasSuffix(path, lockSuffix):
+			seen := d.locks.inspect(path)
+			if seen.dead() || seen.age() > abandonedAge {
+				_ = d.locks.evict(path, seen)
+			}
+		}
+	}
+}

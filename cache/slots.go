@@ -1,0 +1,183 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// SlotsConfig describes Slots. The zero value is the cap that all of a user's
+// processes on a node share.
+type SlotsConfig struct {
+	// Count is the number of slots. Zero means one for each of the machine's
+	// cores, whatever this process is bound to, but no more than one for each
+	// GiB of its memory or of its control group's.
+	Count int
+
+	// Path is the directory in which processes meet. Empty means
+	// kernelc-UID-slots under /dev/shm or /tmp; $TMPDIR is ignored, since it
+	// often differs between jobs.
+	Path string
+
+	// LockWait and Logger are as in DirConfig.
+	LockWait time.Duration
+	Logger   *slog.Logger
+}
+
+// Slots caps how many compiles run at once on a node, across processes. Slots
+// are locks, with a Dir's rules for dead and frozen holders. Where they cannot
+// be had, the cap holds within this process only, after one warning.
+type Slots struct {
+	cfg   SlotsConfig
+	locks lockRules
+
+	setup  sync.Once
+	paths  []string
+	taken  chan struct{} // this process's share
+	poller chan struct{} // its goroutines queue here, so that only one polls
+	warn   sync.Once
+}
+
+const memoryPerSlot = 1 << 30
+
+// NewSlots returns the cap that cfg describes. It touches no file.
+func NewSlots(cfg SlotsConfig) *Slots {
+	cfg.Logger = orDiscard(cfg.Logger)
+	return &Slots{cfg: cfg, poller: make(chan struct{}, 1), locks: lockRules{
+		sys: realSyscalls(), wait: cmp.Or(max(cfg.LockWait, 0), defaultLockWait),
+		maxPoll: 25 * time.Millisecond, logger: cfg.Logger, queued: true,
+	}}
+}
+
+// Count returns the number of slots.
+func (s *Slots) Count() int {
+	s.setup.Do(s.prepare)
+	return cap(s.taken)
+}
+
+func (s *Slots) prepare() {
+	count := s.cfg.Count
+	if count <= 0 {
+		count = slotsFor(machineCores(), machineMemory())
+	}
+	s.taken = make(chan struct{}, count)
+	if s.cfg.Path == "" {
+		var err error
+		if s.cfg.Path, err = s.locks.sys.privateTemp([]string{"/dev/shm", "/tmp"}, "-slots", s.cfg.Logger); err != nil {
+			s.complain(err)
+			return
+		}
+	}
+	// Going downwards leaves the low slots to processes that may use only those.
+	for i := count - 1; i >= 0; i-- {
+		s.paths = append(s.paths, fmt.Sprintf("%s/%d%s", s.cfg.Path, i, lockSuffix))
+	}
+}
+
+// Acquire waits for a free slot. The only error is that of ctx. Calling release
+// again does nothing.
+func (s *Slots) Acquire(ctx context.Context) (release func(), err error) {
+	s.setup.Do(s.prepare)
+	if err := enter(ctx, s.taken); err != nil {
+		return nil, err
+	}
+	unlock, err := s.lock(ctx)
+	if err != nil {
+		if ctx.Err() != nil {
+			<-s.taken
+			return nil, ctx.Err()
+		}
+		s.complain(err)
+		unlock = func() {}
+	}
+	return sync.OnceFunc(func() {
+		unlock()
+		<-s.taken
+	}), nil
+}
+
+func (s *Slots) lock(ctx context.Context) (unlock func(), err error) {
+	if len(s.paths) == 0 {
+		return func() {}, ctx.Err()
+	}
+	if err := enter(ctx, s.poller); err != nil {
+		return nil, err
+	}
+	defer func() { <-s.poller }()
+	return s.locks.acquire(ctx, s.paths, func() error { return os.MkdirAll(s.cfg.Path, 0o700) })
+}
+
+func (s *Slots) complain(err error) {
+	s.warn.Do(func() { s.cfg.Logger.Warn("cannot cap compiles across processes; capping this one only", "error", err) })
+}
+
+func enter(ctx context.Context, semaphore chan<- struct{}) error {
+	select {
+	case semaphore <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func slotsFor(cores int, memory uint64) int {
+	// A machine reports a little less memory than it has, so round to the nearest.
+	return max(1, min(cores, int((memory/(memoryPerSlot/2)+1)/2)))
+}
+
+func machineCores() int {
+	online, _ := os.ReadFile("/sys/devices/system/cpu/online")
+	return max(countCPUs(string(online)), runtime.NumCPU())
+}
+
+// countCPUs counts a list such as "0-3,8".
+func countCPUs(list string) (n int) {
+	for span := range strings.SplitSeq(strings.TrimSpace(list), ",") {
+		from, to, _ := strings.Cut(span, "-")
+		first, firstErr := strconv.ParseUint(from, 10, 16)
+		last, lastErr := strconv.ParseUint(cmp.Or(to, from), 10, 16)
+		if firstErr != nil || lastErr != nil || last < first {
+			return 0
+		}
+		n += int(last-first) + 1
+	}
+	return n
+}
+
+func machineMemory() uint64 {
+	memory := ^uint64(0)
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) == nil {
+		memory = info.Totalram * uint64(info.Unit)
+	}
+	groups, _ := os.ReadFile("/proc/self/cgroup")
+	return min(memory, groupMemory("/sys/fs/cgroup", string(groups)))
+}
+
+// groupMemory returns the lowest limit on the control groups listed, in the
+// form of /proc/self/cgroup, and on their ancestors.
+func groupMemory(root, groups string) uint64 {
+	lowest := ^uint64(0)
+	for line := range strings.Lines(groups) {
+		_, line, _ = strings.Cut(strings.TrimSpace(line), ":")
+		controller, group, _ := strings.Cut(line, ":")
+		name, ok := map[string]string{"": "memory.max", "memory": "memory.limit_in_bytes"}[controller]
+		for group = path.Clean("/" + group); ok; group, ok = path.Dir(group), group != "/" {
+			text, _ := os.ReadFile(path.Join(root, controller, group, name))
+			if limit, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil {
+				lowest = min(lowest, limit)
+			}
+		}
+	}
+	return lowest
+}
