@@ -1,0 +1,140 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+	"unsafe"
+)
+
+// A Stream is a queue of work that a device does in order. Streams run beside
+// each other, except that the default stream takes turns with all others, as it
+// does in CUDA C.
+type Stream struct {
+	res    *resource
+	handle uintptr
+}
+
+// Stream returns the device's default stream.
+func (d *Device) Stream() *Stream { return d.stream }
+
+// NewStream creates a stream.
+func (d *Device) NewStream() (*Stream, error) {
+	s := new(Stream)
+	var err error
+	s.res, err = d.create("stream",
+		func() error { return d.api.createStream.call(uintptr(unsafe.Pointer(&s.handle)), 0) },
+		func() error { return d.api.destroyStream.call(s.handle) })
+	if err != nil {
+		return nil, fmt.Errorf("create a stream on %v: %w", d, err)
+	}
+	return s, nil
+}
+
+// Device returns the device that does the stream's work.
+func (s *Stream) Device() *Device { return s.res.device }
+
+// Handle returns the CUstream, for other CUDA libraries.
+func (s *Stream) Handle() uintptr { return s.handle }
+
+// Synchronize waits for the queued work, and reports a kernel that faulted. If
+// ctx ends first, the work goes on: a GPU cannot be interrupted.
+func (s *Stream) Synchronize(ctx context.Context) error {
+	a := s.Device().api
+	return wait(ctx, s.res, s.handle, &a.syncStream, &a.queryStream)
+}
+
+// Wait makes work that is queued from now on wait for what e last recorded. The
+// event may be of another device. The host does not wait.
+func (s *Stream) Wait(e *Event) error {
+	d := s.Device()
+	return d.do(func() error { return d.api.waitEvent.call(s.handle, e.handle, 0) }, s.res, e.res)
+}
+
+// Close destroys the stream. Work that was queued still runs.
+func (s *Stream) Close() error {
+	if s.handle == 0 {
+		return errors.New("the default stream cannot be closed")
+	}
+	return s.res.close()
+}
+
+// An Event marks a point in a stream.
+type Event struct {
+	res    *resource
+	handle uintptr
+}
+
+// NewEvent creates an event. Until it is recorded it counts as reached.
+func (d *Device) NewEvent() (*Event, error) {
+	e := new(Event)
+	var err error
+	e.res, err = d.create("event",
+		func() error { return d.api.createEvent.call(uintptr(unsafe.Pointer(&e.handle)), 0) },
+		func() error { return d.api.destroyEvent.call(e.handle) })
+	if err != nil {
+		return nil, fmt.Errorf("create an event on %v: %w", d, err)
+	}
+	return e, nil
+}
+
+// Record moves e to the present end of the stream.
+func (s *Stream) Record(e *Event) error {
+	d := s.Device()
+	if e.res.device != d {
+		return fmt.Errorf("an event of %v cannot be recorded on %v", e.res.device, d)
+	}
+	return d.do(func() error { return d.api.recordEvent.call(e.handle, s.handle) }, s.res, e.res)
+}
+
+// Done reports whether the device has reached the event.
+func (e *Event) Done() (bool, error) { return done(e.res, e.handle, &e.res.device.api.queryEvent) }
+
+// Synchronize waits until the device has reached the event, or ctx ends.
+func (e *Event) Synchronize(ctx context.Context) error {
+	a := e.res.device.api
+	return wait(ctx, e.res, e.handle, &a.syncEvent, &a.queryEvent)
+}
+
+// Since returns the device's time from start to e. Both must have been reached.
+func (e *Event) Since(start *Event) (time.Duration, error) {
+	d := e.res.device
+	var ms float32
+	err := d.do(func() error {
+		return d.api.elapsed.call(uintptr(unsafe.Pointer(&ms)), start.handle, e.handle)
+	}, e.res, start.res)
+	return time.Duration(float64(ms) * float64(time.Millisecond)), err
+}
+
+// Close destroys the event. Streams that wait for it still do.
+func (e *Event) Close() error { return e.res.close() }
+
+func done(r *resource, handle uintptr, query *function) (bool, error) {
+	err := r.device.do(func() error { return query.call(handle) }, r)
+	if code(err) == codeNotReady {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// wait blocks in the driver if ctx cannot end, and polls otherwise. Polling spins
+// at first, as the driver does, since a sleep may last a millisecond too long.
+func wait(ctx context.Context, r *resource, handle uintptr, block, query *function) error {
+	const spin, nap = 10 * time.Millisecond, 200 * time.Microsecond
+	if ctx.Done() == nil {
+		return r.device.do(func() error { return block.call(handle) }, r)
+	}
+	for start := time.Now(); ctx.Err() == nil; {
+		if reached, err := done(r, handle, query); reached || err != nil {
+			return err
+		}
+		if time.Since(start) < spin {
+			runtime.Gosched()
+		} else {
+			time.Sleep(nap)
+		}
+	}
+	return context.Cause(ctx)
+}
