@@ -1,0 +1,95 @@
+package document
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+)
+
+// jsonReader walks valid JSON and keeps count of where it is.
+type jsonReader struct {
+	text                 string
+	tokens               *json.Decoder
+	offset, line, column int
+}
+
+func parseJSON(text string) (*Node, error) {
+	r := jsonReader{text: text, tokens: json.NewDecoder(strings.NewReader(text)), line: 1, column: 1}
+	r.tokens.UseNumber()
+	return r.value()
+}
+
+// advance moves the position to the start of the next token.
+func (r *jsonReader) advance() {
+	rest := strings.TrimLeft(r.text[r.tokens.InputOffset():], " \t\r\n,:")
+	next := len(r.text) - len(rest)
+	for _, c := range r.text[r.offset:next] {
+		r.column++
+		if c == '\n' {
+			r.line, r.column = r.line+1, 1
+		}
+	}
+	r.offset = next
+}
+
+func (r *jsonReader) token() (json.Token, error) {
+	r.advance()
+	token, err := r.tokens.Token()
+	if err != nil {
+		return nil, Errorf(r.line, "%v", err)
+	}
+	return token, nil
+}
+
+func (r *jsonReader) value() (*Node, error) {
+	token, err := r.token()
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{Line: r.line, Column: r.column}
+	switch token {
+	case nil:
+	case json.Delim('['):
+		n.Kind = List
+		err = r.items(n)
+	case json.Delim('{'):
+		n.Kind = Map
+		err = r.fields(n)
+	default:
+		n.Kind, n.Text = Scalar, fmt.Sprint(token)
+	}
+	return n, err
+}
+
+func (r *jsonReader) items(list *Node) error {
+	for r.tokens.More() {
+		item, err := r.value()
+		if err != nil {
+			return err
+		}
+		list.Items = append(list.Items, item)
+	}
+	_, err := r.token()
+	return err
+}
+
+func (r *jsonReader) fields(object *Node) error {
+	lines := map[string]int{}
+	for r.tokens.More() {
+		key, err := r.value()
+		if err != nil {
+			return err
+		}
+		f := Field{Key: key.Text, Line: key.Line}
+		if first, ok := lines[f.Key]; ok {
+			return repeated(f, first)
+		}
+		lines[f.Key] = f.Line
+		if f.Value, err = r.value(); err != nil {
+			return err
+		}
+		object.Fields = append(object.Fields, f)
+	}
+	_, err := r.token()
+	return err
+}
