@@ -1,0 +1,53 @@
+package compiler
+
+import "github.com/kernelc/kernelc/cache"
+
+// Origin says where an artifact came from: one of the constants, or the name
+// of a tier in Config.Tiers.
+type Origin string
+
+// The origins.
+const (
+	Compiled Origin = "compiled"
+	Memory   Origin = "memory"
+	Local    Origin = "local"
+	Peer     Origin = "peer"
+	Shared   Origin = "shared"
+	Remote   Origin = "remote"
+)
+
+// An Artifact is a compiled image and its provenance. Its slices and maps are
+// shared with the memory tier and with other callers: do not modify them.
+type Artifact struct {
+	Name    string
+	Arch    string
+	Format  Format
+	Backend Backend
+	// Version is the compiler's, such as "13.0.88". It is never empty.
+	Version string
+	// Key stands for all that went into the image.
+	Key    cache.Key
+	Origin Origin
+
+	Image []byte
+	// Symbols maps each of Request.Names to its symbol in Image.
+	Symbols map[string]string
+	// Kernels describes the kernels of a cubin.
+	Kernels []Kernel
+	// Log is the compiler's own text. A hit replays it.
+	Log string
+	// HoldsPaths reports that Image may depend on where its source and headers
+	// lie, as with -lineinfo or assert. It is then not served to a moved tree.
+	HoldsPaths bool
+}
+
+// A Kernel describes what one kernel of an image takes and uses. Sizes are in bytes.
+type Kernel struct {
+	Symbol      string `json:"symbol"`
+	ParamSizes  []int  `json:"param_sizes"`
+	Registers   int    `json:"registers"`
+	SharedBytes int    `json:"shared_bytes"`
+	LocalBytes  int    `json:"local_bytes"`
+	SpillStores int    `json:"spill_stores"`
+	SpillLoads  int    `json:"spill_loads"`
+}

@@ -1,0 +1,15 @@
+// Package compiler turns CUDA source into images, through a cache.
+//
+// It makes three promises. A kernel is compiled once: goroutines, processes on
+// a node and, through [Collective], the ranks of a job share the work. A cached
+// artifact is what the compiler would produce now; where that cannot be known,
+// the kernel is compiled and not stored. And no fault of the cache fails or
+// hangs a compile: it costs one warning.
+//
+// A request flows one way: normalise, key, memory, node, peers, shared
+// directory, further tiers, compile, publish.
+//
+// A [Compiler] is safe for concurrent use. It checks users' files on every
+// call, and the toolchain with its own headers once and again around each
+// compile. So a running program notices a replaced toolkit at its next compile.
+package compiler

@@ -1,0 +1,115 @@
+package compiler
+
+import (
+	"io/fs"
+
+	"github.com/kernelc/kernelc/internal/cuda"
+)
+
+// MaxSourceSize is the most text that one request may hold, in bytes: its
+// source and its in-memory headers together.
+const MaxSourceSize = 256 << 20
+
+// Backend names a compiler. The zero value is nvcc where there is one, and
+// otherwise NVRTC.
+type Backend string
+
+// The back ends.
+const (
+	NVCC  Backend = "nvcc"
+	NVRTC Backend = "nvrtc"
+)
+
+// Format is the kind of image that a compile produces. The zero value is Cubin.
+type Format = cuda.Format
+
+// The formats. Only nvcc produces Preprocessed.
+const (
+	Cubin        = cuda.Cubin
+	PTX          = cuda.PTX
+	Fatbin       = cuda.Fatbin
+	LTOIR        = cuda.LTOIR
+	Preprocessed = cuda.Preprocessed
+)
+
+// A Request describes one compile. Its strings reach the compiler as typed:
+// none is split at commas or shown to a shell.
+type Request struct {
+	// Source is the text to compile. Set either Source or File.
+	Source string
+	// File is the path of the source: in FS if that is set, and otherwise on disk.
+	File string
+	// Name is what results call the kernel, and what diagnostics call a Source.
+	// It defaults to File's base name, or to "kernel.cu".
+	Name string
+	// Dir is what relative paths on disk refer to. It defaults to the working directory.
+	Dir string
+
+	// Arch is the target, as in sm_90, 90, 9.0, compute_90 or sm_90a. A Fatbin
+	// takes several, separated by commas.
+	Arch string
+	// Backend chooses the compiler.
+	Backend Backend
+	// Emit chooses the format.
+	Emit Format
+
+	// Include lists the directories to search for headers.
+	Include []string
+	// Defines are macros, as NAME or NAME=VALUE.
+	Defines []string
+	// Options are further words for the compiler's command line.
+	Options []string
+	// Names are C++ expressions to instantiate, such as "ns::gemm<float, 128>".
+	// Artifact.Symbols gives their symbols.
+	Names []string
+
+	// Headers are files in memory, by slash-separated relative path. They are
+	// searched before Include.
+	Headers map[string]string
+	// FS holds more of them, as an embed.FS does. Headers take precedence.
+	FS fs.FS
+}
+
+// Scope says how widely the ranks of a job share their compiles.
+type Scope string
+
+// The scopes. The zero value is ScopeJob.
+const (
+	// ScopeJob compiles each kernel once in the whole job.
+	ScopeJob Scope = "job"
+	// ScopeNode compiles each kernel once on every node that needs it.
+	ScopeNode Scope = "node"
+)
+
+// A Batch is a list of requests that are served together.
+type Batch struct {
+	Requests []Request
+	// Progress, if set, is called once with the result of each request, by its
+	// index. Calls never overlap.
+	Progress func(i int, r Result)
+
+	// Scope applies to Collective. All ranks must give the same.
+	Scope Scope
+	// Err is a failure that kept this rank from making its requests. Collective
+	// carries it to every rank, so that none is left waiting for this one.
+	Err error
+}
+
+// A Result holds the artifact of one request of a batch, or its error.
+type Result struct {
+	Artifact *Artifact
+	Err      error
+}
+
+// A LinkRequest describes a link of several units with nvJitLink.
+type LinkRequest struct {
+	// Name is what results call the image. It defaults to "linked".
+	Name string
+	Arch string
+	// Units are LTO-IR, PTX or relocatable cubins.
+	Units []*Artifact
+	// Options are words for nvJitLink's command line.
+	Options []string
+	// Emit is Cubin or PTX.
+	Emit Format
+}
