@@ -1,0 +1,247 @@
+package mpi
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+)
+
+// MPI wants every rank to know the lengths beforehand, so a collective opens by
+// exchanging slots of a fixed size. Short data rides along and needs no more.
+// Slots pass only between the ranks of one running job.
+//
+//	slot = length:uint64le [data, if all of it fits] padding
+type slot []byte
+
+const (
+	lengthSize    = 8
+	slotSize      = 128  // where there is one for each rank
+	bcastSlotSize = 1024 // where there is one in all
+)
+
+func (s slot) put(data []byte) slot {
+	binary.LittleEndian.PutUint64(s, uint64(len(data)))
+	if s.whole() {
+		copy(s[lengthSize:], data)
+	}
+	return s
+}
+
+func (s slot) length() int { return int(binary.LittleEndian.Uint64(s)) }
+func (s slot) whole() bool { return s.length() <= len(s)-lengthSize }
+
+// take returns the data if the slot holds it, and otherwise room for it.
+func (s slot) take() []byte {
+	if s.whole() {
+		return slices.Clip(s[lengthSize:][:s.length()])
+	}
+	return make([]byte, s.length())
+}
+
+func slotOf(slots []byte, rank int) slot { return slots[rank*slotSize:][:slotSize] }
+
+// run begins one of MPI's collectives, which moves size bytes, and waits for it.
+func (c *Comm) run(ctx context.Context, size int, start func(*Request) error) error {
+	_, err := c.begin(&Request{size: size}, start).Wait(ctx)
+	return err
+}
+
+// Barrier returns once every rank has called it.
+func (c *Comm) Barrier(ctx context.Context) error {
+	_, err := collective(ctx, c, func() (struct{}, error) { return struct{}{}, c.job.barrier(ctx, c.handle) })
+	return err
+}
+
+func (j *Job) barrier(ctx context.Context, comm handle) error {
+	_, err := j.begin(new(Request), func(r *Request) error { return j.lib.call(j.lib.ibarrier, comm, r.out()) }).Wait(ctx)
+	return err
+}
+
+// Bcast returns root's data on every rank. The other ranks' data is ignored.
+func (c *Comm) Bcast(ctx context.Context, data []byte, root int) ([]byte, error) {
+	if err := c.checkRank(root); err != nil {
+		return nil, err
+	}
+	return collective(ctx, c, func() ([]byte, error) {
+		head := make(slot, bcastSlotSize).put(data)
+		if err := c.bcast(ctx, head, root); err != nil {
+			return nil, err
+		}
+		if c.rank != root {
+			data = head.take()
+		}
+		if head.whole() {
+			return data, nil
+		}
+		return data, c.bcast(ctx, data, root)
+	})
+}
+
+func (c *Comm) bcast(ctx context.Context, buf []byte, root int) error {
+	l := c.job.lib
+	for piece := range slices.Chunk(buf, c.job.chunk) {
+		err := c.run(ctx, len(piece), func(r *Request) error {
+			return l.call(l.ibcast, pin(r, piece), uintptr(len(piece)), l.byteType, uintptr(root), c.handle, r.out())
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Gather returns every rank's data, by rank, on root and nil elsewhere. The
+// lengths may differ.
+func (c *Comm) Gather(ctx context.Context, data []byte, root int) ([][]byte, error) {
+	if err := c.checkRank(root); err != nil {
+		return nil, err
+	}
+	return collective(ctx, c, func() ([][]byte, error) {
+		mine := make(slot, slotSize).put(data)
+		var slots []byte
+		if c.rank == root {
+			slots = make([]byte, c.size*slotSize)
+		}
+		if err := c.exchangeSlots(ctx, c.job.lib.igather, mine, slots, root); err != nil {
+			return nil, err
+		}
+		var long []*Request
+		if !mine.whole() {
+			long = append(long, c.private.Isend(data, root, 0))
+		}
+		var parts [][]byte
+		for rank := range len(slots) / slotSize {
+			s := slotOf(slots, rank)
+			if parts = append(parts, s.take()); !s.whole() {
+				long = append(long, c.private.Irecv(parts[rank], rank, 0))
+			}
+		}
+		return parts, waitAll(ctx, long)
+	})
+}
+
+// Scatter returns on each rank its own of root's parts, of which there must be
+// one for every rank. The lengths may differ. The other ranks' parts are ignored.
+func (c *Comm) Scatter(ctx context.Context, parts [][]byte, root int) ([]byte, error) {
+	if err := c.checkRank(root); err != nil {
+		return nil, err
+	}
+	// Only root can see this mistake, so it tells the others, who would wait for ever.
+	const refused = 1<<64 - 1
+	var mistake error
+	data, err := collective(ctx, c, func() ([]byte, error) {
+		var slots []byte
+		if c.rank == root {
+			slots = make([]byte, c.size*slotSize)
+			for rank := range c.size {
+				if s := slotOf(slots, rank); len(parts) == c.size {
+					s.put(parts[rank])
+				} else {
+					binary.LittleEndian.PutUint64(s, refused)
+				}
+			}
+		}
+		mine := make(slot, slotSize)
+		if err := c.exchangeSlots(ctx, c.job.lib.iscatter, slots, mine, root); err != nil {
+			return nil, err
+		}
+		if binary.LittleEndian.Uint64(mine) == refused {
+			mistake = fmt.Errorf("rank %d did not give Scatter one part for each of %d ranks", root, c.size)
+			return nil, nil
+		}
+		data := mine.take()
+		var long []*Request
+		if !mine.whole() {
+			long = append(long, c.private.Irecv(data, root, 0))
+		}
+		for rank := range len(slots) / slotSize {
+			if !slotOf(slots, rank).whole() {
+				long = append(long, c.private.Isend(parts[rank], rank, 0))
+			}
+		}
+		return data, waitAll(ctx, long)
+	})
+	if mistake != nil {
+		return nil, mistake
+	}
+	return data, err
+}
+
+// exchangeSlots opens a Gather or a Scatter, whose calls have one signature.
+// Long parts then go as plain messages: MPI_Gatherv does the same, but cannot
+// address more than 2 GiB.
+func (c *Comm) exchangeSlots(ctx context.Context, f function, send, recv []byte, root int) (err error) {
+	if c.private == nil {
+		if c.private, err = c.job.dup(ctx, c.handle); err != nil {
+			return err
+		}
+	}
+	l := c.job.lib
+	return c.run(ctx, 0, func(r *Request) error {
+		return l.call(f, pin(r, send), slotSize, l.byteType, pin(r, recv), slotSize, l.byteType, uintptr(root), c.handle, r.out())
+	})
+}
+
+// Allgather returns every rank's data, by rank, on every rank. The lengths may differ.
+func (c *Comm) Allgather(ctx context.Context, data []byte) ([][]byte, error) {
+	return collective(ctx, c, func() ([][]byte, error) {
+		l := c.job.lib
+		mine, slots := make(slot, slotSize).put(data), make([]byte, c.size*slotSize)
+		err := c.run(ctx, 0, func(r *Request) error {
+			return l.call(l.iallgather, pin(r, mine), slotSize, l.byteType, pin(r, slots), slotSize, l.byteType, c.handle, r.out())
+		})
+		if err != nil {
+			return nil, err
+		}
+		bounds := make([]int, c.size+1) // of the long parts, laid end to end
+		for rank := range c.size {
+			bounds[rank+1] = bounds[rank]
+			if s := slotOf(slots, rank); !s.whole() {
+				bounds[rank+1] += s.length()
+			}
+		}
+		long := make([]byte, bounds[c.size])
+		parts := make([][]byte, c.size)
+		for rank := range parts {
+			if parts[rank] = slices.Clip(long[bounds[rank]:bounds[rank+1]]); len(parts[rank]) == 0 {
+				parts[rank] = slotOf(slots, rank).take()
+			}
+		}
+		return parts, c.allgatherv(ctx, data, long, bounds)
+	})
+}
+
+// allgatherv fills all[bounds[r]:bounds[r+1]] with the data of rank r, one
+// chunk of all at a time so that counts and offsets fit an int.
+func (c *Comm) allgatherv(ctx context.Context, data, all []byte, bounds []int) error {
+	l := c.job.lib
+	counts, offsets := make([]int32, c.size), make([]int32, c.size)
+	for start := 0; start < len(all); start += c.job.chunk {
+		window := all[start:min(start+c.job.chunk, len(all))]
+		clamp := func(bound int) int32 { return int32(min(max(bound-start, 0), len(window))) }
+		for rank := range c.size {
+			offsets[rank] = clamp(bounds[rank])
+			counts[rank] = clamp(bounds[rank+1]) - offsets[rank]
+		}
+		piece := data[:counts[c.rank]]
+		data = data[len(piece):]
+		err := c.run(ctx, len(window), func(r *Request) error {
+			return l.call(l.iallgatherv, pin(r, piece), uintptr(len(piece)), l.byteType,
+				pin(r, window), pin(r, counts), pin(r, offsets), l.byteType, c.handle, r.out())
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func waitAll(ctx context.Context, requests []*Request) error {
+	for _, r := range requests {
+		if _, err := r.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

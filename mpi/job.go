@@ -1,0 +1,274 @@
+package mpi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/kernelc/kernelc/internal/dl"
+)
+
+// process mirrors the state that MPI itself keeps for the whole process. Its
+// lock is held around calls into the library, which makes any thread level do.
+var process struct {
+	sync.Mutex
+	finalized bool
+	loaded    []*dl.Library
+	pending   map[*Request]struct{} // keeps alive what MPI may still touch
+	bind      func()                // of the pending requests on device memory
+	bound     int                   // their number
+}
+
+// Config says which library to use. The zero value finds the launcher's own.
+type Config struct {
+	// Library is the path of libmpi. One that is wrong is an error.
+	Library string
+
+	chunk       int  // replaces defaultChunk in tests
+	threadLevel *int // caps the thread level in tests
+}
+
+// defaultChunk is the most bytes that one of MPI's int counts is used for.
+const defaultChunk = 1 << 30
+
+// A Job is this process's part in an MPI job.
+type Job struct {
+	lib   *library
+	info  Info
+	world *Comm
+	chunk int
+
+	// home runs functions on the thread that started MPI, which must also end
+	// it. It is nil if the host program started MPI.
+	home     chan func()
+	funneled bool // only that thread may call MPI
+	parallel bool // several threads may be in MPI at once
+
+	closed bool // guarded by process
+	broken atomic.Bool
+}
+
+// Init starts MPI, or joins it if the host program already has. Every rank of
+// the job must call it. The context cannot interrupt MPI_Init itself.
+//
+// The error is [ErrNotFound] without a usable library, and a [*MismatchError]
+// if the library cannot take part in the launcher's job.
+func Init(ctx context.Context, cfg Config) (*Job, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	j, err := open(cfg, true)
+	if err != nil {
+		return nil, err
+	}
+	return j.adopt(ctx, j.lib.world)
+}
+
+// Join joins the MPI that the host program has started, on the ranks of one of
+// its communicators, all of which must call it. comm is the value of the C
+// MPI_Comm. The job's [Job.World] is a duplicate, so the host's messages and
+// error handler are left alone.
+//
+// Unless the host asked for MPI_THREAD_MULTIPLE, it must stay out of MPI while
+// a call of this package is running.
+func Join(ctx context.Context, cfg Config, comm uintptr) (*Job, error) {
+	j, err := open(cfg, false)
+	if err != nil {
+		return nil, err
+	}
+	return j.adopt(ctx, comm)
+}
+
+func open(cfg Config, mayStart bool) (*Job, error) {
+	process.Lock()
+	defer process.Unlock()
+	errEnded := fmt.Errorf("%w: MPI cannot start again after it was finalized", ErrClosed)
+	if process.finalized {
+		return nil, errEnded
+	}
+	by := currentLauncher()
+	lib, err := findLibrary(cfg.Library, by)
+	if err != nil {
+		return nil, err
+	}
+	j := &Job{lib: lib, info: lib.describe(by), chunk: defaultChunk}
+	if cfg.chunk > 0 {
+		j.chunk = cfg.chunk
+	}
+	switch {
+	case lib.finalized.query() != 0:
+		return nil, errEnded
+	case lib.initialized.query() != 0:
+		j.parallel = lib.queryThread.query() >= lib.threadMultiple
+	case !mayStart:
+		return nil, fmt.Errorf("the host program has not started %s; call MPI_Init first, or use mpi.Init", j.info.Path)
+	default:
+		if err := j.start(cfg, by); err != nil {
+			return nil, err
+		}
+	}
+	j.onThread(func() { j.info.CUDA = lib.cudaSupport(true) })
+	return j, nil
+}
+
+func (j *Job) start(cfg Config, by launcher) (err error) {
+	l := j.lib
+	if reason := by.objection(l); reason != "" {
+		return &MismatchError{Info: j.info, Reason: reason}
+	}
+	// Alone, Open MPI 4 would start a daemon, and fail where there is no ssh.
+	const isolated = "OMPI_MCA_ess_singleton_isolated"
+	if _, set := os.LookupEnv(isolated); !set && l.abi == OpenMPI && by.name == "" {
+		_ = os.Setenv(isolated, "1")
+		defer func() { _ = os.Unsetenv(isolated) }()
+	}
+
+	j.home = make(chan func())
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		for f := range j.home {
+			f()
+		}
+	}()
+	wanted := l.threadMultiple
+	if cfg.threadLevel != nil {
+		wanted = *cfg.threadLevel
+	}
+	var provided, size int32
+	j.atHome(func() {
+		defer saveSignals().restore()
+		if err = l.call(l.initThread, 0, 0, uintptr(wanted), uintptr(unsafe.Pointer(&provided))); err == nil {
+			err = errors.Join(
+				l.call(l.setErrhandler, l.world, l.errorsReturn),
+				l.call(l.setErrhandler, l.self, l.errorsReturn),
+				l.call(l.commSize, l.world, uintptr(unsafe.Pointer(&size))))
+		}
+	})
+	if err != nil {
+		close(j.home)
+		return err
+	}
+	if by.ranks > 0 && int(size) != by.ranks {
+		reason := fmt.Sprintf("it started %d ranks, but the library sees %d", by.ranks, size)
+		return errors.Join(&MismatchError{Info: j.info, Reason: reason}, j.stop())
+	}
+	j.funneled, j.parallel = int(provided) < l.threadSerialized, int(provided) >= l.threadMultiple
+	return nil
+}
+
+func (j *Job) adopt(ctx context.Context, comm handle) (_ *Job, err error) {
+	if j.world, err = j.dup(ctx, comm); err != nil {
+		return nil, err
+	}
+	return j, nil
+}
+
+// World returns the communicator of all the job's ranks.
+func (j *Job) World() *Comm { return j.world }
+
+// Info describes the library and the launcher.
+func (j *Job) Info() Info { return j.info }
+
+// Finalize waits for all ranks to call it and ends MPI. If the host program
+// started MPI, it only releases [Job.World] and leaves MPI running.
+//
+// If it fails, because the context ended or with [ErrBroken], other ranks may
+// still be waiting for this one. Exit, and the launcher will end them.
+func (j *Job) Finalize(ctx context.Context) error {
+	if j.broken.Load() {
+		return ErrBroken
+	}
+	if j.home != nil {
+		// MPI_Finalize would spin, and could not be cancelled. No other
+		// collective uses MPI_COMM_WORLD, so this one cannot be confused with any.
+		if err := j.barrier(ctx, j.lib.world); err != nil {
+			j.broken.Store(!errors.Is(err, ErrClosed))
+			return err
+		}
+	}
+	err := j.world.Close()
+	process.Lock()
+	defer process.Unlock()
+	if j.closed || process.finalized {
+		return ErrClosed
+	}
+	j.closed = true
+	if j.home != nil {
+		err = errors.Join(err, j.stop())
+	}
+	return err
+}
+
+// stop ends MPI. The caller holds the process lock.
+func (j *Job) stop() (err error) {
+	process.finalized = true
+	defer close(j.home)
+	j.atHome(func() {
+		defer saveSignals().restore()
+		err = j.lib.call(j.lib.finalize)
+		// MPICH 5 says goodbye to its launcher in an exit handler, and is killed
+		// if it does not. Go runs no such handlers, but unloading does.
+		if err == nil && strings.HasPrefix(j.lib.version, "MPICH") {
+			err = unload()
+		}
+	})
+	return err
+}
+
+// Abort asks the launcher to end every rank, with the given exit status. It is
+// how one rank gives up when the others may be waiting for it. It returns only
+// if that could not be done.
+func (j *Job) Abort(status int) error {
+	return j.do(func() error { return j.lib.call(j.lib.abort, j.lib.world, uintptr(status)) })
+}
+
+// do runs f, which calls MPI, under the process lock and on a thread that may.
+func (j *Job) do(f func() error) (err error) {
+	process.Lock()
+	defer process.Unlock()
+	switch {
+	case j.closed || process.finalized:
+		return ErrClosed
+	case j.funneled || process.bind != nil:
+		return j.doOnThread(f)
+	}
+	return f()
+}
+
+func (j *Job) doOnThread(f func() error) (err error) {
+	j.onThread(func() {
+		// Any call may advance a transfer of device memory.
+		if process.bind != nil {
+			process.bind()
+		}
+		err = f()
+	})
+	return err
+}
+
+// onThread runs f on one thread that may call MPI.
+func (j *Job) onThread(f func()) {
+	if j.funneled {
+		j.atHome(f)
+		return
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	f()
+}
+
+func (j *Job) atHome(f func()) {
+	done := make(chan struct{})
+	j.home <- func() {
+		defer close(done)
+		f()
+	}
+	<-done
+}
