@@ -1,0 +1,236 @@
+package nvrtc
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/kernelc/kernelc/internal/cuda"
+)
+
+// Reuse lets compiles that begin with the same #include lines share the work of
+// parsing them. The zero value shares nothing.
+type Reuse struct {
+	// Inputs is a digest of the name and content of every file on disk that the
+	// job can read, apart from its source. Work is shared only under one digest.
+	Inputs string
+	// More says that variants of this job are coming, so that their headers are
+	// worth precompiling now and not only when the second one arrives.
+	More bool
+}
+
+// Compile compiles job.Source. When ctx ends it returns at once; the compiler
+// stops where it next can. The error is a *CompileError, a *ToolchainError or
+// the context's.
+//
+// #include "x" looks first in the directory of the file that holds it, and then
+// goes on as #include <x> does, which looks in exactly these places:
+//
+//  1. job.Headers, as one directory
+//  2. job.Include
+//  3. the first of Toolchain.IncludeDirs
+//  4. job.SystemInclude
+//  5. the rest of Toolchain.IncludeDirs
+//  6. Toolchain.Builtins, as one directory
+//
+// A source given as text lies at the top of job.Headers, and ".." leads nowhere
+// from there. An absolute name is read as it is. Each of job.Forced is looked for
+// in job.Dir and then as <x>. Relative paths mean job.Dir; the process's working
+// directory and environment play no part. Output.Read lists the files on disk
+// that were read.
+func (l *Library) Compile(ctx context.Context, job Job, reuse Reuse) (*Output, error) {
+	p, err := l.plan(&job)
+	if err != nil {
+		return nil, err
+	}
+	var outputs []*Output
+	for _, arch := range job.Archs {
+		output, err := l.compileFor(ctx, p, arch, reuse)
+		if err != nil {
+			return nil, err
+		}
+		outputs = append(outputs, output)
+	}
+	if job.Format != Fatbin {
+		return outputs[0], nil
+	}
+	return merge(job.Archs, outputs)
+}
+
+// A plan is a job in NVRTC's terms, for any architecture.
+type plan struct {
+	job *Job
+	// shown is the source's name in errors.
+	shown string
+	unit  unit
+	translation
+}
+
+func (l *Library) plan(job *Job) (*plan, error) {
+	p := &plan{job: job, shown: cmp.Or(job.File, job.Name, "kernel.cu")}
+	if err := l.check(job, p.shown); err != nil {
+		return nil, err
+	}
+	var err error
+	if p.translation, err = translate(p.shown, job.Options, job.Format); err != nil {
+		return nil, err
+	}
+	p.unit = unit{
+		name:   p.shown,
+		source: strings.TrimPrefix(string(job.Source), byteOrderMark),
+		names:  slices.Compact(slices.Sorted(slices.Values(job.Names))),
+	}
+	if job.File == "" {
+		// NVRTC would search the directory of the name, so only #line may have one.
+		p.unit.name = path.Base(p.shown)
+		if named := cmp.Or(job.SourcePath, p.shown); named != p.unit.name {
+			p.unit.source = `#line 1 "` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(named) + "\"\n" + p.unit.source
+		}
+	}
+	p.unit.options = slices.Concat(l.api.release.fixedOptions(), l.api.release.seed(job, p.relocatable), p.words, l.inputOptions(job))
+	return p, nil
+}
+
+func (l *Library) check(job *Job, name string) error {
+	switch {
+	case !slices.Contains([]Format{Cubin, PTX, Fatbin, LTOIR}, job.Format):
+		return refuse(name, fmt.Sprintf("NVRTC cannot emit %q", job.Format), "use the nvcc back end")
+	case len(job.Archs) == 0, len(job.Archs) > 1 && job.Format != Fatbin:
+		return refuse(name, fmt.Sprintf("%d architectures were given for one %s", len(job.Archs), job.Format), "name one, or several for a fatbin")
+	}
+	for _, arch := range job.Archs {
+		if !slices.Contains(l.Archs, arch) {
+			return cuda.UnsupportedArch(name, "NVRTC "+l.Version, arch, l.Archs)
+		}
+	}
+	// C would take a NUL for the end of the text.
+	if i := bytes.IndexByte(job.Source, 0); i >= 0 {
+		line := 1 + bytes.Count(job.Source[:i], []byte("\n"))
+		err := refuse(name, "the source holds a NUL byte", "save it as UTF-8 text")
+		err.Diagnostics[0].File, err.Diagnostics[0].Line = name, line
+		err.Log = fmt.Sprintf("%s(%d): error: %s", name, line, err.Log)
+		return err
+	}
+	for _, word := range slices.Concat(job.Defines, job.Names, job.Options, job.Include, job.SystemInclude, job.Forced) {
+		if strings.ContainsAny(word, "\x00\n") {
+			return refuse(name, strconv.Quote(word)+" holds a NUL byte or a line break", "")
+		}
+	}
+	return nil
+}
+
+// inputOptions spell out the search order that Compile describes.
+func (l *Library) inputOptions(job *Job) []string {
+	// For a source given as text, the compiler's working directory is Headers.
+	place := func(name string) string {
+		if job.File == "" && !path.IsAbs(name) {
+			return job.Dir + "/" + name
+		}
+		return name
+	}
+	var options []string
+	add := func(option string, values []string, spell func(string) string) {
+		for _, value := range values {
+			options = append(options, option+spell(value))
+		}
+	}
+	add("--define-macro=", job.Defines, strings.Clone)
+	if len(job.Headers) > 0 {
+		options = append(options, "--include-path="+headersDir)
+	}
+	toolkit := l.toolchain.IncludeDirs
+	first := min(1, len(toolkit))
+	add("--include-path=", slices.Concat(job.Include, toolkit[:first], job.SystemInclude, toolkit[first:], []string{builtinDir}), place)
+	add("--pre-include=", job.Forced, func(name string) string {
+		if isFile(place(name)) {
+			return place(name)
+		}
+		return name
+	})
+	return options
+}
+
+func (l *Library) compileFor(ctx context.Context, p *plan, arch string, reuse Reuse) (*Output, error) {
+	u := p.unit
+	switch virtual := "--gpu-architecture=compute_" + strings.TrimPrefix(arch, "sm_"); p.job.Format {
+	case PTX:
+		u.options = slices.Concat(u.options, []string{virtual})
+	case LTOIR:
+		u.options = slices.Concat(u.options, []string{virtual, "--dlink-time-opt"})
+	default: // only ptxas's report tells of spills
+		u.options = slices.Concat(u.options, []string{"--gpu-architecture=" + arch, "--ptxas-options=-v"})
+	}
+
+	r, err := l.compileWithPrefix(ctx, p.job, u, reuse)
+	if err != nil {
+		return nil, err
+	}
+	log, spills := readReport(r.log, p.verbose)
+	if p.job.File == "" {
+		log = strings.ReplaceAll(log, headersDir+"/", "")
+		if p.job.SourcePath != "" {
+			log = strings.ReplaceAll(log, p.job.SourcePath, p.shown)
+		}
+	}
+	if r.status != success {
+		return nil, l.failure(p, u, r.status, log)
+	}
+	output := &Output{Image: r.cubin, Log: log, Symbols: r.symbols, Spills: spills, Read: r.read}
+	switch p.job.Format {
+	case PTX:
+		output.Image = r.ptx
+	case LTOIR:
+		output.Image = r.ltoir
+	}
+	if len(output.Image) == 0 {
+		return nil, refuse(p.shown, fmt.Sprintf("NVRTC made no %s with options %q", p.job.Format, p.job.Options), "leave out the option that chooses another output")
+	}
+	return output, nil
+}
+
+// runUnit compiles u as job sees the world. pch, if not nil, is the precompiled
+// header that u reads or writes.
+func (l *Library) runUnit(ctx context.Context, job *Job, u unit, pch *os.File) (result, error) {
+	v := newView(ctx, job, l.builtins)
+	v.pch = pch
+	r, err := onThread(ctx, l.api.libc, job.CPUs, func() (result, error) { return l.api.run(v, u), nil })
+	r.log = withoutWarningsIn(r.log, append([]string{builtinDir}, l.toolchain.IncludeDirs...))
+	return r, err
+}
+
+func (l *Library) failure(p *plan, u unit, status int32, log string) error {
+	command := "nvrtc " + shellquote.Join(append(slices.Clone(u.options), p.shown)...)
+	if status != invalidOption && status != compilationFailed && status != invalidName {
+		return &ToolchainError{
+			Problem: fmt.Sprintf("NVRTC %s failed on %s with %s", l.Version, p.shown, l.api.describe(status)),
+			Command: command, Output: log, Hint: "check the memory limit, or try the nvcc back end",
+		}
+	}
+	if typed := p.unrecognized(log); typed != "" {
+		err := lacks(p.shown, typed)
+		err.Command = command
+		return err
+	}
+	log = cmp.Or(log, l.api.describe(status))
+	return &CompileError{Name: p.shown, Diagnostics: cuda.ParseLog(log), Log: log, Command: command, Hint: l.hint(log)}
+}
+
+func (l *Library) hint(log string) string {
+	switch {
+	case strings.Contains(log, "cannot open source file") && len(l.toolchain.IncludeDirs) == 0:
+		return "add the header's directory with -I; the CUDA headers were not found beside " + l.toolchain.Path
+	case strings.Contains(log, "cannot open source file"):
+		return "add the header's directory with -I; for a header of the host's C or C++ library, use <cuda/std/...> or the nvcc back end"
+	case strings.Contains(log, "__nv_name_map"):
+		return "a name must denote one __global__ function, with its namespace and template arguments"
+	}
+	return ""
+}

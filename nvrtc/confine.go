@@ -1,0 +1,141 @@
+package nvrtc
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/internal/dl"
+)
+
+// A confinement gives a library in this process what a child process would have
+// of its own: signal handlers, environment, working directory and private files.
+//
+// NVRTC behaves like the command-line compiler that it was made from. While it
+// parses it takes over SIGINT and SIGTERM, and it puts Go's handlers back without
+// SA_ONSTACK, which makes the next such signal fatal. It obeys NVRTC_APPEND_FLAGS
+// and other variables. It matches headers in memory by their spelling alone, ahead
+// of every directory. No option turns any of this off, so the few C functions
+// involved are rebound. But for signal and dlopen, they differ from the real ones
+// only on threads that have entered a view.
+type confinement struct {
+	libc *libc
+	// builtins is the file to load when the library asks for its builtins. The
+	// loader would settle for any loaded file with the same soname.
+	builtins string
+	views    sync.Map // thread id -> *view
+}
+
+func confine(c *libc, lib *dl.Library, builtins string) (*confinement, error) {
+	f := &confinement{libc: c, builtins: builtins}
+	fopen, stat := purego.NewCallback(f.fopen), purego.NewCallback(f.stat)
+	versionedStat := purego.NewCallback(func(_ uintptr, name *byte, status *unix.Stat_t) int32 { return f.stat(name, status) })
+	found, err := rebind(lib, map[string]uintptr{
+		"signal": purego.NewCallback(func(_, _ uintptr) uintptr { return 0 }), // SIG_DFL
+		"getenv": purego.NewCallback(f.getenv),
+		"getcwd": purego.NewCallback(f.getcwd),
+		"dlopen": purego.NewCallback(f.dlopen),
+		"fopen":  fopen, "fopen64": fopen,
+		"stat": stat, "stat64": stat,
+		"__xstat": versionedStat, "__xstat64": versionedStat,
+	})
+	if err == nil && !slices.Contains(found, "getenv") {
+		err = errors.New("it does not import getenv")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("confine %s: %w", lib.Path, err)
+	}
+	return f, nil
+}
+
+// enter shows v to the calling thread, which must be one of onThread's.
+func (f *confinement) enter(v *view) (leave func()) {
+	thread := unix.Gettid()
+	f.views.Store(thread, v)
+	return func() { f.views.Delete(thread) }
+}
+
+func (f *confinement) view() *view {
+	if v, ok := f.views.Load(unix.Gettid()); ok {
+		return v.(*view)
+	}
+	return nil
+}
+
+func (f *confinement) getenv(name uintptr) uintptr {
+	if f.view() != nil {
+		return 0
+	}
+	return callPointer(f.libc.getenv, name)
+}
+
+func (f *confinement) getcwd(buffer, size uintptr) uintptr {
+	v := f.view()
+	if v == nil || buffer == 0 {
+		return callPointer(f.libc.getcwd, buffer, size)
+	}
+	if uintptr(len(v.dir)) >= size {
+		f.setErrno(syscall.ERANGE)
+		return 0
+	}
+	copy(unsafe.Slice(cPointer[byte](buffer), size), v.dir+"\x00")
+	return buffer
+}
+
+func (f *confinement) dlopen(name *byte, mode uintptr) uintptr {
+	switch wanted := dl.GoString(name); {
+	case strings.HasPrefix(wanted, "libnvrtc-builtins"):
+		name = dl.CString(f.builtins)
+	case strings.HasPrefix(wanted, "libcuda.") && f.view() != nil:
+		return 0 // wanted only for the driver's cache of compiles
+	}
+	return callPointer(f.libc.dlopen, uintptr(unsafe.Pointer(name)), mode)
+}
+
+func (f *confinement) fopen(name, mode *byte) (stream uintptr) {
+	open := func(path string) {
+		flags := dl.CString(dl.GoString(mode) + "e") // kept from children that other goroutines start
+		stream = callPointer(f.libc.fopen, uintptr(unsafe.Pointer(dl.CString(path))), uintptr(unsafe.Pointer(flags)))
+	}
+	switch v, path := f.view(), dl.GoString(name); {
+	case v == nil:
+		open(path)
+	case path == pchPath && v.pch != nil:
+		withPath(v.pch, open)
+	case *mode != 'r':
+		open(v.absolute(path))
+	default:
+		text, err := v.readFile(path)
+		if err != nil {
+			f.setErrno(err)
+			return 0
+		}
+		return callPointer(f.libc.fmemopen, uintptr(unsafe.Pointer(&text[0])), uintptr(len(text)), uintptr(unsafe.Pointer(mode)))
+	}
+	return stream
+}
+
+func (f *confinement) stat(name *byte, status *unix.Stat_t) int32 {
+	stat := unix.Stat
+	if v := f.view(); v != nil {
+		stat = v.stat
+	}
+	if err := stat(dl.GoString(name), status); err != nil {
+		f.setErrno(err)
+		return -1
+	}
+	return 0
+}
+
+func (f *confinement) setErrno(err error) {
+	errno := syscall.EIO
+	errors.As(err, &errno)
+	*cPointer[int32](callPointer(f.libc.errno)) = int32(errno)
+}

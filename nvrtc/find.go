@@ -1,0 +1,290 @@
+package nvrtc
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Toolchain is an NVRTC on disk. It is plain data.
+type Toolchain struct {
+	// Path is libnvrtc, with links resolved.
+	Path string
+	// Programs are the files whose content shapes a compile: libnvrtc and the
+	// builtins library that it is made to load.
+	Programs []Program
+	// Linker is libnvJitLink, on which only links depend, or "" if there is none.
+	Linker string
+	// IncludeDirs are the toolkit's header directories, in search order.
+	IncludeDirs []string
+	// Revision changes when this package's built-in headers or options do.
+	Revision string
+}
+
+// Find locates NVRTC without loading it. path, if not empty, is the library, its
+// directory or its toolkit's root, and replaces the search. Otherwise Find tries,
+// by the variables in env: the toolkit of KERNELC_NVCC, CUDA_HOME, CUDA_PATH, the
+// toolkit of the nvcc on the PATH, LD_LIBRARY_PATH, CONDA_PREFIX and VIRTUAL_ENV
+// (with their pip wheels), /usr/local/cuda and the system's library directories.
+func Find(path string, env []string) (*Toolchain, error) {
+	if path != "" {
+		lib := path
+		if isDir(path) {
+			lib = firstLibrary(slices.Values(append([]string{path}, libraryDirs(path)...)))
+		}
+		if !isFile(lib) {
+			return nil, &ToolchainError{
+				Problem: "there is no NVRTC library at " + path,
+				Hint:    "set KERNELC_NVRTC to libnvrtc.so or its directory, or unset it",
+			}
+		}
+		return describe(lib, env)
+	}
+	if lib := firstLibrary(searchDirs(env)); lib != "" {
+		return describe(lib, env)
+	}
+	return nil, &ToolchainError{
+		Problem: ErrNotFound.Error() + ": looked in CUDA_HOME, CUDA_PATH, beside nvcc, LD_LIBRARY_PATH, " +
+			"CONDA_PREFIX, VIRTUAL_ENV, /usr/local/cuda and the system's libraries",
+		Hint: "set KERNELC_NVRTC or load a CUDA module",
+		Err:  ErrNotFound,
+	}
+}
+
+// searchDirs is lazy, since the first place usually has the library.
+func searchDirs(env []string) iter.Seq[string] {
+	variable := func(name string) string { return getenv(env, name) }
+	places := []func() []string{
+		func() []string { return besideNVCC(variable("KERNELC_NVCC")) },
+		func() []string { return libraryDirs(variable("CUDA_HOME")) },
+		func() []string { return libraryDirs(variable("CUDA_PATH")) },
+		func() []string { return besideNVCC(nvccOnPath(variable("PATH"))) },
+		func() []string { return filepath.SplitList(variable("LD_LIBRARY_PATH")) },
+		func() []string { return libraryDirs(variable("CONDA_PREFIX")) },
+		func() []string { return wheelDirs(variable("CONDA_PREFIX")) },
+		func() []string { return wheelDirs(variable("VIRTUAL_ENV")) },
+		func() []string { return libraryDirs("/usr/local/cuda") },
+		func() []string { return []string{"/usr/lib/" + machine() + "-linux-gnu", "/usr/lib64", "/usr/lib"} },
+	}
+	return func(yield func(string) bool) {
+		for _, place := range places {
+			for _, dir := range place() {
+				if dir != "" && !yield(dir) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func libraryDirs(root string) []string {
+	if root == "" {
+		return nil
+	}
+	return []string{filepath.Join(root, target(), "lib"), filepath.Join(root, "lib64"), filepath.Join(root, "lib")}
+}
+
+func besideNVCC(nvcc string) []string {
+	if nvcc == "" {
+		return nil
+	}
+	resolved, err := filepath.EvalSymlinks(nvcc)
+	if err != nil {
+		return nil
+	}
+	return libraryDirs(filepath.Join(resolved, "..", ".."))
+}
+
+// nvccOnPath passes over links to programs of other names, such as kernelc and ccache.
+func nvccOnPath(path string) string {
+	for _, dir := range filepath.SplitList(path) {
+		if nvcc := filepath.Join(dir, "nvcc"); dir != "" && isFile(nvcc) {
+			if resolved, err := filepath.EvalSymlinks(nvcc); err == nil && filepath.Base(resolved) == "nvcc" {
+				return resolved
+			}
+		}
+	}
+	return ""
+}
+
+// wheelDirs covers the wheels of CUDA 13 (nvidia/cu13) and 12 (nvidia/cuda_nvrtc).
+func wheelDirs(prefix string) []string {
+	if prefix == "" {
+		return nil
+	}
+	dirs, _ := filepath.Glob(filepath.Join(prefix, "lib/python3*/site-packages/nvidia/cu*/lib")) // a bad pattern finds nothing
+	return dirs
+}
+
+// majors are the sonames to try, newest first. Trying them costs less than
+// listing a directory such as /usr/lib.
+func majors() []string { return []string{".14", ".13", ".12", ".11.2", ""} }
+
+func firstLibrary(dirs iter.Seq[string]) string {
+	for dir := range dirs {
+		if lib := libraryIn(dir, "libnvrtc.so", majors()...); lib != "" && filepath.Base(dir) != "stubs" {
+			return lib
+		}
+	}
+	return ""
+}
+
+func libraryIn(dir, stem string, suffixes ...string) string {
+	for _, suffix := range suffixes {
+		if path := filepath.Join(dir, stem+suffix); isFile(path) {
+			return path
+		}
+	}
+	return ""
+}
+
+func describe(spelled string, env []string) (*Toolchain, error) {
+	spelled, err := filepath.Abs(spelled)
+	if err != nil {
+		return nil, &ToolchainError{Problem: "cannot locate NVRTC", Err: err}
+	}
+	lib := resolve(spelled)
+	near := slices.Compact([]string{filepath.Dir(lib), filepath.Dir(spelled)})
+	builtins := findBuiltins(lib, slices.Concat(near, filepath.SplitList(getenv(env, "LD_LIBRARY_PATH"))))
+	if builtins == "" {
+		return nil, &ToolchainError{
+			Problem: fmt.Sprintf("%s has no libnvrtc-builtins.so beside it", lib),
+			Hint:    "install the whole of NVRTC, or set KERNELC_NVRTC to another",
+		}
+	}
+	return &Toolchain{
+		Path:        lib,
+		Programs:    []Program{{Role: "libnvrtc", Path: lib}, {Role: "libnvrtc-builtins", Path: builtins}},
+		Linker:      findLinker(lib, near),
+		IncludeDirs: findIncludes(near),
+		Revision:    revision(),
+	}, nil
+}
+
+// findBuiltins takes the soname that goes with lib's file name, and where that
+// has no minor version, as in a wheel, the newest of its major version.
+func findBuiltins(lib string, dirs []string) string {
+	stem := "libnvrtc-builtins.so"
+	if strings.Contains(filepath.Base(lib), ".alt.") {
+		stem = "libnvrtc-builtins.alt.so"
+	}
+	version := fileVersion(lib)
+	for _, dir := range dirs {
+		if len(version) >= 2 {
+			if path := libraryIn(dir, stem, fmt.Sprintf(".%d.%d", version[0], version[1])); path != "" {
+				return resolve(path)
+			}
+		}
+		entries, _ := os.ReadDir(dir) // an unreadable directory holds nothing
+		newest := ""
+		for _, entry := range entries {
+			if !strings.HasPrefix(entry.Name(), stem) {
+				continue
+			}
+			v := fileVersion(entry.Name())
+			sameMajor := len(v) == 0 || len(version) == 0 || v[0] == version[0]
+			if sameMajor && (newest == "" || slices.Compare(v, fileVersion(newest)) > 0) {
+				newest = filepath.Join(dir, entry.Name())
+			}
+		}
+		if isFile(newest) {
+			return resolve(newest)
+		}
+	}
+	return ""
+}
+
+func findLinker(lib string, near []string) string {
+	suffixes := majors()
+	if version := fileVersion(lib); len(version) > 0 {
+		suffixes = []string{"." + strconv.Itoa(version[0])}
+	}
+	for _, dir := range slices.Concat(near, []string{filepath.Join(near[0], "../../nvjitlink/lib")}) {
+		if path := libraryIn(dir, "libnvJitLink.so", suffixes...); path != "" {
+			return resolve(path)
+		}
+	}
+	return ""
+}
+
+// findIncludes looks for the headers that go with libraries in one of near.
+func findIncludes(near []string) []string {
+	for _, lib := range near {
+		for _, rel := range []string{"../include", "../" + target() + "/include", "../../cuda_runtime/include", "../../include"} {
+			dir := filepath.Join(lib, rel)
+			if !isFile(filepath.Join(dir, "cuda_fp16.h")) {
+				continue
+			}
+			dirs := []string{dir}
+			more := []string{"cccl"}
+			if strings.Contains(rel, "cuda_runtime") { // CUDA 12 has a wheel for each part
+				more = []string{"../../cuda_cccl/include", "../../cuda_nvcc/include"}
+			}
+			for _, rel := range more {
+				if extra := filepath.Join(dir, rel); isDir(extra) {
+					dirs = append(dirs, extra)
+				}
+			}
+			return dirs
+		}
+	}
+	return nil
+}
+
+// fileVersion returns the numbers after ".so." in a library's file name.
+func fileVersion(path string) []int {
+	_, suffix, _ := strings.Cut(filepath.Base(path), ".so.")
+	var version []int
+	for part := range strings.SplitSeq(suffix, ".") {
+		n, err := strconv.Atoi(part)
+		if err != nil {
+			break
+		}
+		version = append(version, n)
+	}
+	return version
+}
+
+func machine() string {
+	if runtime.GOARCH == "arm64" {
+		return "aarch64"
+	}
+	return "x86_64"
+}
+
+func target() string {
+	if runtime.GOARCH == "arm64" {
+		return "targets/sbsa-linux"
+	}
+	return "targets/x86_64-linux"
+}
+
+func getenv(env []string, name string) string {
+	for _, entry := range slices.Backward(env) {
+		if key, value, _ := strings.Cut(entry, "="); key == name {
+			return value
+		}
+	}
+	return ""
+}
+
+func resolve(path string) string {
+	resolved, _ := filepath.EvalSymlinks(path) // if it has just gone, its user will say so
+	return cmp.Or(resolved, path)
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}

@@ -1,0 +1,68 @@
+package nvrtc_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kernelc/kernelc/internal/testenv"
+	"github.com/kernelc/kernelc/nvrtc"
+)
+
+const saxpy = `extern "C" __global__ void saxpy(float a, const float* x, float* y) { y[threadIdx.x] += a * x[threadIdx.x]; }
+`
+
+const reduce = `#include <cub/block/block_reduce.cuh>
+namespace { __device__ int calls; }
+template <int N> __global__ void sum(float* p) {
+  using Reduce = cub::BlockReduce<float, N>;
+  __shared__ typename Reduce::TempStorage storage;
+  p[0] = Reduce(storage).Sum(p[threadIdx.x]) + calls++;
+}
+`
+
+func openPath(t testing.TB, path string) *nvrtc.Library {
+	t.Helper()
+	toolchain, err := nvrtc.Find(path, nil)
+	require.NoError(t, err)
+	lib, err := toolchain.Open(nil)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, lib.Close()) })
+	return lib
+}
+
+func open(t testing.TB) *nvrtc.Library { return openPath(t, testenv.NVRTC(t)) }
+
+// eachToolkit runs a test on the layouts of CUDA 12 and 13.
+func eachToolkit(t *testing.T, test func(*testing.T, *nvrtc.Library)) {
+	for _, name := range []string{"cuda12", "cuda13"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, openPath(t, testenv.Prefix(t, name)))
+		})
+	}
+}
+
+func text(source string, options ...string) nvrtc.Job {
+	return nvrtc.Job{Dir: "/", Name: "kernel.cu", Source: []byte(source), Options: options, Archs: []string{"sm_90"}, Format: nvrtc.Cubin}
+}
+
+func as(format nvrtc.Format, job nvrtc.Job) nvrtc.Job {
+	job.Format = format
+	return job
+}
+
+func compile(t testing.TB, lib *nvrtc.Library, job nvrtc.Job) *nvrtc.Output {
+	t.Helper()
+	output, err := lib.Compile(t.Context(), job, nvrtc.Reuse{})
+	require.NoError(t, err)
+	return output
+}
+
+func compileError(t testing.TB, lib *nvrtc.Library, job nvrtc.Job) *nvrtc.CompileError {
+	t.Helper()
+	_, err := lib.Compile(t.Context(), job, nvrtc.Reuse{})
+	var failure *nvrtc.CompileError
+	require.ErrorAs(t, err, &failure)
+	return failure
+}

@@ -1,0 +1,212 @@
+package nvrtc
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/kernelc/kernelc/internal/dl"
+)
+
+// A Library is a loaded NVRTC. It is safe for concurrent use.
+type Library struct {
+	// Version is the compiler's own, such as "13.0.88". It is never empty.
+	Version string
+	// Archs are the targets that it supports, such as "sm_90" and "sm_90a".
+	Archs []string
+
+	toolchain Toolchain
+	api       *api
+	builtins  map[string][]byte
+	prefixes  prefixCache
+	logger    *slog.Logger
+}
+
+// Open loads the library. It fails if the process has loaded other code from the
+// same paths, since the loader would hand that out again. logger may be nil.
+func (t *Toolchain) Open(logger *slog.Logger) (*Library, error) {
+	var paths []string
+	for _, program := range t.Programs {
+		paths = append(paths, program.Path)
+	}
+	if len(paths) != 2 {
+		return nil, &ToolchainError{Problem: "an NVRTC toolchain must come from Find"}
+	}
+	a, err := compilers.load(paths, loadCompiler)
+	if err != nil {
+		return nil, err
+	}
+	return &Library{
+		Version:   a.version,
+		Archs:     slices.Clone(a.archs),
+		toolchain: *t,
+		api:       a,
+		builtins:  t.Builtins(),
+		logger:    cmp.Or(logger, slog.New(slog.DiscardHandler)),
+	}, nil
+}
+
+// Close frees the precompiled headers. Compiles in progress are not disturbed.
+func (l *Library) Close() error {
+	l.prefixes.close()
+	return nil
+}
+
+// These mirror the dynamic loader's own list, which is one for the process.
+var (
+	compilers registry[*api]
+	linkers   registry[*linker]
+)
+
+// A registry loads each library once, and knows which files it came from.
+type registry[T any] struct {
+	mu     sync.Mutex
+	loaded map[string]T           // by the first path
+	files  map[string]os.FileInfo // by every path
+}
+
+func (r *registry[T]) load(paths []string, load func(paths []string) (T, error)) (T, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var none T
+	if r.loaded == nil {
+		r.loaded, r.files = make(map[string]T), make(map[string]os.FileInfo)
+	}
+	value, known := r.loaded[paths[0]]
+	files := make([]os.FileInfo, len(paths))
+	for i, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil {
+			return none, &ToolchainError{Problem: "cannot load " + path, Err: err}
+		}
+		// Times do not count: touching a file or linking to it changes no code.
+		old, seen := r.files[path]
+		if seen && (!os.SameFile(old, info) || old.Size() != info.Size()) || known && !seen {
+			return none, &ToolchainError{
+				Problem: path + " was replaced after this process loaded it",
+				Hint:    "restart the program to compile with the new one",
+			}
+		}
+		files[i] = info
+	}
+	if known {
+		return value, nil
+	}
+	value, err := load(paths)
+	if err != nil {
+		return none, &ToolchainError{Problem: "cannot use " + paths[0], Hint: "reinstall it, or set KERNELC_NVRTC to another NVRTC", Err: err}
+	}
+	r.loaded[paths[0]] = value
+	for i, path := range paths {
+		r.files[path] = files[i]
+	}
+	return value, nil
+}
+
+// api is libnvrtc in this process.
+type api struct {
+	*confinement
+	version string
+	release release
+	archs   []string
+
+	create, destroy, compile, addName, loweredName, errorString uintptr
+	log, ptx, cubin, ltoir                                      getter
+	setFlowCallback, pchStatus                                  uintptr // zero before 12.8
+}
+
+// A release is a CUDA version as 100 * major + minor.
+type release int
+
+func loadCompiler(paths []string) (*api, error) {
+	c, err := loadLibc()
+	if err != nil {
+		return nil, err
+	}
+	lib, err := dl.Open(paths[0])
+	if err != nil {
+		return nil, err
+	}
+	if _, err := dl.Open(paths[1]); err != nil { // held, so that it stays the file that was checked
+		return nil, err
+	}
+	a := &api{setFlowCallback: lib.Lookup("nvrtcSetFlowCallback"), pchStatus: lib.Lookup("nvrtcGetPCHCreateStatus")}
+	var version, countArchs, listArchs uintptr
+	err = lib.Bind(map[string]*uintptr{
+		"nvrtcVersion": &version, "nvrtcGetErrorString": &a.errorString,
+		"nvrtcGetNumSupportedArchs": &countArchs, "nvrtcGetSupportedArchs": &listArchs,
+		"nvrtcCreateProgram": &a.create, "nvrtcDestroyProgram": &a.destroy, "nvrtcCompileProgram": &a.compile,
+		"nvrtcAddNameExpression": &a.addName, "nvrtcGetLoweredName": &a.loweredName,
+		"nvrtcGetProgramLogSize": &a.log.size, "nvrtcGetProgramLog": &a.log.data,
+		"nvrtcGetPTXSize": &a.ptx.size, "nvrtcGetPTX": &a.ptx.data,
+		"nvrtcGetCUBINSize": &a.cubin.size, "nvrtcGetCUBIN": &a.cubin.data,
+	})
+	if err != nil {
+		return nil, err
+	}
+	a.ltoir = getter{
+		size: cmp.Or(lib.Lookup("nvrtcGetLTOIRSize"), lib.Lookup("nvrtcGetNVVMSize")),
+		data: cmp.Or(lib.Lookup("nvrtcGetLTOIR"), lib.Lookup("nvrtcGetNVVM")),
+	}
+	if a.confinement, err = confine(c, lib, paths[1]); err != nil {
+		return nil, err
+	}
+
+	return onThread(context.Background(), c, nil, func() (*api, error) {
+		leave := a.enter(newView(context.Background(), &Job{}, nil))
+		var major, minor, count int32
+		call(version, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)))
+		a.release = release(100*major + minor)
+		call(countArchs, uintptr(unsafe.Pointer(&count)))
+		numbers := make([]int32, count+1)
+		call(listArchs, uintptr(unsafe.Pointer(&numbers[0])))
+		a.archs = archNames(numbers[:count], a.release)
+		if setHeapSize := lib.Lookup("nvrtcSetPCHHeapSize"); setHeapSize != 0 {
+			call(setHeapSize, pchHeapSize) // on failure, large headers are not precompiled
+		}
+		leave()
+		return a, a.probe()
+	})
+}
+
+// probe learns the version with its patch number, which only the banner of PTX
+// gives, and shows that the library reads its files through the confinement.
+func (a *api) probe() error {
+	job := &Job{Headers: map[string][]byte{"dir/a.h": []byte(`#include "b.h"`), "dir/b.h": nil}}
+	options := a.release.fixedOptions()
+	if a.release >= 1204 {
+		options = append(options, "--minimal")
+	}
+	result := a.run(newView(context.Background(), job, nil), unit{name: "probe.cu", source: `#include "dir/a.h"`, options: options})
+	if result.status != success {
+		return fmt.Errorf("a trivial compile failed with %s: %s", a.describe(result.status), result.log)
+	}
+	a.version = fmt.Sprintf("%d.%d", a.release/100, a.release%100)
+	if _, rest, ok := strings.Cut(string(result.ptx), ", V"+a.version+"."); ok {
+		patch, _, _ := strings.Cut(rest, "\n")
+		a.version += "." + strings.TrimSpace(patch)
+	}
+	return nil
+}
+
+// archNames adds the suffixed targets, which NVRTC accepts but does not list.
+func archNames(numbers []int32, r release) []string {
+	var names []string
+	for _, n := range numbers {
+		name := fmt.Sprintf("sm_%d", n)
+		names = append(names, name)
+		if n >= 90 && r >= 1200 {
+			names = append(names, name+"a")
+		}
+		if n >= 100 && r >= 1209 {
+			names = append(names, name+"f")
+		}
+	}
+	return names
+}

@@ -1,0 +1,56 @@
+// Package nvrtc compiles CUDA source inside the calling process with NVIDIA's
+// NVRTC library, and links with nvJitLink. It needs no GPU, driver, host
+// compiler or scratch directory. It stores no results; package compiler does.
+//
+// The same job gives the same bytes, whatever the process's environment and
+// working directory and whatever it compiled before.
+//
+// A Library is safe for concurrent use. NVRTC parses one source at a time in a
+// process; optimisation and assembly run in parallel.
+//
+// A library stays loaded until the process ends. NVRTC runs in the caller's
+// address space, so a crash in it is a crash of the program.
+package nvrtc
+
+import (
+	"errors"
+
+	"github.com/kernelc/kernelc/internal/cuda"
+)
+
+// The types that both back ends share.
+type (
+	// Job describes one compile.
+	Job = cuda.Job
+	// Output is the result of a compile or a link.
+	Output = cuda.Output
+	// Format is the kind of image.
+	Format = cuda.Format
+	// Program is a file whose content shapes the output.
+	Program = cuda.Program
+	// CompileError reports a fault in a source or its options.
+	CompileError = cuda.CompileError
+	// ToolchainError reports a fault of the machine.
+	ToolchainError = cuda.ToolchainError
+)
+
+// The formats of an image.
+const (
+	Cubin  = cuda.Cubin
+	PTX    = cuda.PTX
+	Fatbin = cuda.Fatbin
+	LTOIR  = cuda.LTOIR
+)
+
+// ErrNotFound is wrapped by the error of a search that found no NVRTC.
+var ErrNotFound = errors.New("NVRTC not found")
+
+// refuse returns the error for a job that was never shown to the compiler.
+func refuse(name, message, hint string) *CompileError {
+	return &CompileError{
+		Name:        name,
+		Diagnostics: []cuda.Diagnostic{{Severity: cuda.SeverityError, Message: message}},
+		Log:         message,
+		Hint:        hint,
+	}
+}

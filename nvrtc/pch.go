@@ -1,0 +1,215 @@
+package nvrtc
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/internal/cuda"
+)
+
+const (
+	// pchHeapSize is address space, of which CUB's block algorithms fill a sixth.
+	pchHeapSize = 1 << 30
+	// heavyHeaders is the amount of text from which precompiling pays. The fp16 and
+	// bf16 headers together are less, and any part of CUB is more.
+	heavyHeaders = 1 << 20
+	// A precompiled header lives in memory, and takes 180 MB for CUB.
+	maxPCHBytes = 1 << 30
+	maxPrefixes = 256
+)
+
+// A prefixCache remembers how sources began, and holds the precompiled headers.
+// They are files without a name, so nobody else sees them and they go with the
+// process, however it ends.
+type prefixCache struct {
+	mu     sync.Mutex
+	recent []*prefix // most recent last
+	closed bool
+}
+
+// A prefix is the leading #include lines of some sources, with everything else
+// that their meaning depends on.
+type prefix struct {
+	key [sha256.Size]byte
+	// turn is held while the header is made, so that a batch makes it once.
+	turn chan struct{}
+
+	// Guarded by prefixCache.mu.
+	verdict verdict
+	file    *os.File
+	size    int64
+	read    []string
+}
+
+type verdict int
+
+const (
+	unseen verdict = iota
+	worthwhile
+	useless // light, or impossible to precompile
+)
+
+// compileWithPrefix compiles u, through a precompiled header where that pays. The
+// result is the same either way: any trouble leads to a plain compile.
+func (l *Library) compileWithPrefix(ctx context.Context, job *Job, u unit, reuse Reuse) (result, error) {
+	text := includePrefix(u.source)
+	if text == "" || reuse.Inputs == "" || l.api.pchStatus == 0 {
+		return l.runUnit(ctx, job, u, nil)
+	}
+	p := l.prefixes.find(prefixKey(job, u, text, reuse.Inputs))
+	select {
+	case p.turn <- struct{}{}:
+	case <-ctx.Done():
+		return result{}, context.Cause(ctx)
+	}
+	state := l.prefixes.get(p)
+	if state.file == nil && (state.verdict == worthwhile || state.verdict == unseen && reuse.More && namesHeavyLibrary(text)) {
+		l.precompile(ctx, job, unit{name: u.name, source: text, options: u.options}, p)
+		state = l.prefixes.get(p)
+	}
+	<-p.turn
+
+	if state.file != nil {
+		with := u
+		with.options = pchOptions(u.options, "--use-pch=")
+		r, err := l.runUnit(ctx, job, with, state.file)
+		if err != nil || r.status == success && !strings.Contains(r.log, pchPath) {
+			l.logger.Debug("used a precompiled header", "name", u.name)
+			r.read = union(state.read, r.read)
+			return r, err
+		}
+	}
+	r, err := l.runUnit(ctx, job, u, nil)
+	if err == nil && r.status == success {
+		l.prefixes.update(p, func() {
+			switch {
+			case state.file != nil: // the fault was the header's
+				p.drop()
+			case p.verdict == unseen && r.readBytes >= heavyHeaders:
+				p.verdict = worthwhile
+			}
+		})
+	}
+	return r, err
+}
+
+// precompile makes p's header from u, which holds the prefix alone.
+func (l *Library) precompile(ctx context.Context, job *Job, u unit, p *prefix) {
+	fd, err := unix.MemfdCreate("kernelc-pch", unix.MFD_CLOEXEC)
+	if err != nil {
+		l.logger.Debug("cannot precompile headers", "error", err)
+		return
+	}
+	file := os.NewFile(uintptr(fd), pchPath)
+	u.options = pchOptions(u.options, "--create-pch=")
+	r, err := l.runUnit(ctx, job, u, file)
+	if err != nil {
+		file.Close()
+		return
+	}
+	info, err := file.Stat()
+	usable := err == nil && r.pchCreated && r.readBytes >= heavyHeaders && !warnsOfParse(r.log)
+	l.logger.Debug("precompiled headers", "name", u.name, "usable", usable)
+	l.prefixes.update(p, func() {
+		if p.file = file; usable {
+			p.verdict, p.size, p.read = worthwhile, info.Size(), r.read
+		} else {
+			p.drop()
+		}
+	})
+}
+
+func pchOptions(options []string, verb string) []string {
+	// Instantiating ahead would change the order of the functions in the image.
+	return slices.Concat(options, []string{verb + pchPath, "--pch-messages=false", "--instantiate-templates-in-pch=false"})
+}
+
+// warnsOfParse reports whether log has a diagnostic that a compile through the
+// precompiled header would lose. Those on unused names come at the end of each.
+func warnsOfParse(log string) bool {
+	return slices.ContainsFunc(cuda.ParseLog(log), func(d cuda.Diagnostic) bool {
+		return !strings.HasSuffix(d.Message, "but never referenced") && !strings.HasSuffix(d.Message, "but never used")
+	})
+}
+
+// namesHeavyLibrary guesses, before any compile has shown it, that a prefix is
+// worth precompiling.
+func namesHeavyLibrary(text string) bool {
+	return slices.ContainsFunc([]string{"cub/", "thrust/", "cute/", "cutlass/"}, func(dir string) bool {
+		return strings.Contains(text, "<"+dir) || strings.Contains(text, `"`+dir)
+	})
+}
+
+func prefixKey(job *Job, u unit, text, inputs string) (key [sha256.Size]byte) {
+	place := path.Dir(u.name)
+	if cuda.Debug(job.Options) {
+		place = u.name
+	}
+	h := sha256.New()
+	fmt.Fprintf(h, "%q %q %q %t %q %q %q", inputs, job.Dir, place, job.File == "", text, u.options, job.Headers)
+	h.Sum(key[:0])
+	return key
+}
+
+func (c *prefixCache) find(key [sha256.Size]byte) *prefix {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := &prefix{key: key, turn: make(chan struct{}, 1)}
+	if i := slices.IndexFunc(c.recent, func(p *prefix) bool { return p.key == key }); i >= 0 {
+		p = c.recent[i]
+		c.recent = slices.Delete(c.recent, i, i+1)
+	}
+	if c.recent = append(c.recent, p); len(c.recent) > maxPrefixes {
+		c.recent[0].drop()
+		c.recent = slices.Delete(c.recent, 0, 1)
+	}
+	return p
+}
+
+func (c *prefixCache) get(p *prefix) prefix {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return *p
+}
+
+// update changes p and then frees the oldest headers that do not fit.
+func (c *prefixCache) update(p *prefix, change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	if c.closed || !slices.Contains(c.recent, p) {
+		p.drop()
+	}
+	var total int64
+	for _, p := range slices.Backward(c.recent) {
+		if total += p.size; total > maxPCHBytes && p.file != nil {
+			p.drop() // making it again would push out another, and so on for ever
+		}
+	}
+}
+
+func (c *prefixCache) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	for _, p := range c.recent {
+		p.drop()
+	}
+}
+
+// drop frees the header for good. A compile that has opened it keeps it until it ends, and
+// one that has not yet does without.
+func (p *prefix) drop() {
+	if p.file != nil {
+		p.file.Close()
+	}
+	p.verdict, p.file, p.size, p.read = useless, nil, 0, nil
+}

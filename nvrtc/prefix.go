@@ -1,0 +1,74 @@
+package nvrtc
+
+import "strings"
+
+// includePrefix returns the start of source that can be precompiled: its leading
+// directives and comments, as far as the last #include among them, or the #endif
+// that closes it. It returns "" if there is none.
+func includePrefix(source string) string {
+	end, depth, included := 0, 0, false
+	for at := 0; at < len(source); {
+		text, next, ok := logicalLine(source, at)
+		if !ok {
+			break
+		}
+		at = next
+		if text = strings.TrimSpace(text); text == "" {
+			continue
+		}
+		directive, ok := strings.CutPrefix(text, "#")
+		if !ok {
+			break
+		}
+		directive = strings.TrimSpace(directive)
+		switch directive[:len(directive)-len(strings.TrimLeft(directive, "abcdefghijklmnopqrstuvwxyz"))] {
+		case "include":
+			included = true
+		case "if", "ifdef", "ifndef":
+			depth++
+		case "endif":
+			depth--
+		case "define", "undef", "else", "elif", "pragma", "error":
+		default: // such as #line, after which NVRTC precompiles nothing
+			return source[:end]
+		}
+		if included && depth == 0 {
+			end, included = at, false
+		}
+	}
+	return source[:end]
+}
+
+// logicalLine returns the line that starts at source[at], with its continuations
+// and without its comments, and where the next one starts. It fails at a line
+// that does not end.
+func logicalLine(source string, at int) (text string, next int, ok bool) {
+	var b strings.Builder
+	inComment, inString := false, false
+	for i := at; i < len(source); i++ {
+		switch rest := source[i:]; {
+		case strings.HasPrefix(rest, "\\\n"):
+			i++
+		case strings.HasPrefix(rest, "\\\r\n"):
+			i += 2
+		case rest[0] == '\n':
+			return b.String(), i + 1, true
+		case inComment:
+		case inString && rest[0] == '\\':
+			i++
+		case !inString && strings.HasPrefix(rest, "//"):
+			inComment = true
+		case !inString && strings.HasPrefix(rest, "/*"):
+			length := strings.Index(rest[2:], "*/")
+			if length < 0 {
+				return "", 0, false
+			}
+			b.WriteByte(' ')
+			i += length + 3
+		default:
+			inString = inString != (rest[0] == '"')
+			b.WriteByte(rest[0])
+		}
+	}
+	return "", 0, false
+}

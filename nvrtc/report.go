@@ -1,0 +1,63 @@
+package nvrtc
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kernelc/kernelc/internal/cuda"
+)
+
+// readReport takes the spills from the report of ptxas -v, and removes the report
+// from log unless keep is set. The time that it states always goes: a log is
+// stored, and must be the same on every compile.
+//
+//	ptxas info    : Function properties for SYMBOL
+//	ptxas         .     8 bytes stack frame, 4 bytes spill stores, 4 bytes spill loads
+func readReport(log string, keep bool) (rest string, spills map[string]cuda.Spill) {
+	var kept strings.Builder
+	symbol := ""
+	for line := range strings.Lines(log) {
+		text, inReport := strings.CutPrefix(line, "ptxas info    : ")
+		if !inReport {
+			text, inReport = strings.CutPrefix(line, "ptxas         . ")
+		}
+		if !inReport || keep && !strings.HasPrefix(text, "Compile time") {
+			kept.WriteString(line)
+		}
+		if !inReport {
+			continue
+		}
+		if name, ok := strings.CutPrefix(text, "Function properties for "); ok {
+			symbol = strings.TrimSpace(name)
+		}
+		var frame int
+		var spill cuda.Spill
+		_, err := fmt.Sscanf(text, "%d bytes stack frame, %d bytes spill stores, %d bytes spill loads", &frame, &spill.Stores, &spill.Loads)
+		if err == nil && spill != (cuda.Spill{}) {
+			if spills == nil {
+				spills = make(map[string]cuda.Spill)
+			}
+			spills[symbol] = spill
+		}
+	}
+	if strings.TrimSpace(kept.String()) == "" {
+		return "", spills
+	}
+	return kept.String(), spills
+}
+
+// withoutWarningsIn removes the warnings about files under dirs. They are system
+// headers to nvcc, which keeps silent about them; NVRTC has no such notion.
+func withoutWarningsIn(log string, dirs []string) string {
+	var kept strings.Builder
+	for _, paragraph := range strings.SplitAfter(log, "\n\n") {
+		first, _, _ := strings.Cut(paragraph, "\n")
+		system := strings.Contains(first, "): warning #") &&
+			slices.ContainsFunc(dirs, func(dir string) bool { return strings.HasPrefix(first, dir+"/") })
+		if !system && !strings.HasPrefix(first, "Remark: The warnings can be suppressed") {
+			kept.WriteString(paragraph)
+		}
+	}
+	return kept.String()
+}

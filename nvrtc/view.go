@@ -1,0 +1,143 @@
+package nvrtc
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"hash/fnv"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// The files that exist only in a view. Their names are the same in every process,
+// so they may appear in diagnostics and debug information.
+const (
+	viewRoot   = "/.kernelc/"
+	headersDir = viewRoot + "src"
+	builtinDir = viewRoot + "include"
+	pchPath    = viewRoot + "prefix.pch"
+)
+
+// NVRTC takes a byte order mark for a token.
+const byteOrderMark = "\ufeff"
+
+// A view is the file system as one compile sees it. Only that compile's thread uses it.
+type view struct {
+	// ctx hides all files once it ends, which stops a parse at its next #include.
+	ctx context.Context
+	// dir is the working directory.
+	dir   string
+	texts map[string][]byte // by absolute path
+	blank [1]byte           // stands in for an empty file, since fmemopen needs a byte
+	// pch is the file at pchPath, if there is one.
+	pch *os.File
+
+	read      []string // the files on disk that were opened
+	readBytes int64
+}
+
+func newView(ctx context.Context, job *Job, builtins map[string][]byte) *view {
+	v := &view{ctx: ctx, dir: job.Dir, blank: [1]byte{'\n'}, texts: make(map[string][]byte, len(builtins)+len(job.Headers))}
+	if job.File == "" {
+		v.dir = headersDir
+	}
+	for name, text := range builtins {
+		v.texts[path.Join(builtinDir, name)] = text
+	}
+	for name, text := range job.Headers {
+		// A copy, since an abandoned compile outlives its caller's right to the text.
+		v.texts[path.Join(headersDir, name)] = bytes.Clone(text)
+	}
+	return v
+}
+
+// absolute does not clean the name, since ".." after a link is the kernel's to resolve.
+func (v *view) absolute(name string) string {
+	if path.IsAbs(name) {
+		return name
+	}
+	return v.dir + "/" + name
+}
+
+// readFile returns the text of a file as NVRTC can take it, and keeps it alive.
+func (v *view) readFile(name string) ([]byte, error) {
+	if v.ctx.Err() != nil {
+		return nil, syscall.ENOENT
+	}
+	full := v.absolute(name)
+	text, ok := v.texts[full]
+	if strings.HasPrefix(full, viewRoot) {
+		if text, ok = v.inMemory(full); !ok {
+			return nil, syscall.ENOENT
+		}
+	} else if !ok {
+		var err error
+		if text, err = readRegular(full); err != nil {
+			return nil, err
+		}
+		v.texts[full] = text
+		v.read = append(v.read, name)
+		v.readBytes += int64(len(text))
+	}
+	if text = bytes.TrimPrefix(text, []byte(byteOrderMark)); len(text) == 0 {
+		return v.blank[:], nil
+	}
+	return text, nil
+}
+
+// inMemory returns a file under viewRoot, out of which ".." does not lead.
+func (v *view) inMemory(full string) ([]byte, bool) {
+	full = path.Clean(full)
+	text, ok := v.texts[full]
+	return text, ok && strings.HasPrefix(full, viewRoot)
+}
+
+// readRegular refuses pipes and devices, on which every compile of the process would hang.
+func readRegular(name string) ([]byte, error) {
+	if !isFile(name) {
+		return nil, syscall.ENOENT
+	}
+	return os.ReadFile(name)
+}
+
+func (v *view) stat(name string, status *unix.Stat_t) error {
+	full := v.absolute(name)
+	if full == pchPath && v.pch != nil {
+		// An empty one is about to be written, and NVRTC would try to unlink it first.
+		err := error(syscall.ENOENT)
+		withPath(v.pch, func(path string) {
+			if unix.Stat(path, status) == nil && status.Size > 0 {
+				err = nil
+			}
+		})
+		return err
+	}
+	if !strings.HasPrefix(full, viewRoot) {
+		return unix.Stat(full, status)
+	}
+	text, ok := v.inMemory(full)
+	full = path.Clean(full)
+	mode := uint32(unix.S_IFREG | 0o444)
+	if !ok {
+		if full != headersDir && full != builtinDir {
+			return syscall.ENOENT
+		}
+		mode = unix.S_IFDIR | 0o555
+	}
+	// #pragma once and precompiled headers tell files apart by inode and time.
+	inode := fnv.New64a()
+	inode.Write([]byte(full))
+	*status = unix.Stat_t{Dev: 1, Ino: inode.Sum64(), Nlink: 1, Mode: mode, Size: int64(len(text)), Mtim: unix.Timespec{Sec: 1}}
+	return nil
+}
+
+// withPath calls use with a path to f that stays valid meanwhile, unless f is closed.
+func withPath(f *os.File, use func(path string)) {
+	if conn, err := f.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { use(fmt.Sprintf("/proc/self/fd/%d", fd)) }) // fails only if closed
+	}
+}
