@@ -1,0 +1,154 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/kernelc/kernelc/cache"
+)
+
+// Config describes a server to a [Client].
+type Config struct {
+	// URL is the server's http or https address. It may have a path.
+	URL string
+	// Token is sent as a bearer token, to that address only.
+	Token string
+	// LockWait is the longest wait for the holder of a lease who shows no sign
+	// of life. Zero means 30 seconds.
+	LockWait time.Duration
+	// Logger receives debug messages; failures are returned, not logged. Nil discards.
+	Logger *slog.Logger
+}
+
+// A Client is a [cache.Store] and a [cache.Locker] on an HTTP server.
+//
+// Once the server has failed to answer, or has refused the token, every call
+// fails at once for a minute, so that an outage is paid for only once.
+type Client struct {
+	base     string // without a final slash
+	shown    string // base without its password
+	token    string
+	lockWait time.Duration
+	log      *slog.Logger
+	http     *http.Client
+
+	stall time.Duration // see watchdog
+	rest  time.Duration // how long an outage is remembered
+
+	outage   atomic.Pointer[outage]
+	noLeases atomic.Bool
+	// newer has the keys under which Get found a newer format. A plain WebDAV
+	// server would let Put replace those.
+	newer sync.Map
+
+	// uploads is held for reading by each Put, so that Close can wait for them.
+	uploads sync.RWMutex
+}
+
+// New returns a client. It does no I/O.
+func New(cfg Config) (*Client, error) {
+	// The URL is not quoted in errors, for it may hold a password.
+	u, err := url.Parse(cfg.URL)
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
+		return nil, errors.New("the remote cache's URL must look like https://HOST:PORT or http://HOST:PORT")
+	}
+	if strings.ContainsAny(cfg.URL, "?#") {
+		return nil, errors.New("the remote cache's URL must have no query and no fragment")
+	}
+	token := strings.TrimSpace(cfg.Token)
+	if token != "" && !validToken(token) {
+		return nil, errors.New("the remote cache's token must be one word of printable ASCII; leave out a final \"ro\"")
+	}
+	return &Client{
+		base:     strings.TrimRight(u.String(), "/"),
+		shown:    strings.TrimRight(u.Redacted(), "/"),
+		token:    token,
+		lockWait: cmp.Or(cfg.LockWait, 30*time.Second),
+		log:      cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		http:     newHTTPClient(),
+		stall:    3 * time.Second,
+		rest:     time.Minute,
+	}, nil
+}
+
+func validToken(token string) bool {
+	return token != "" && !strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })
+}
+
+// Get returns the record under key, verified.
+func (c *Client) Get(ctx context.Context, key cache.Key) ([]byte, error) {
+	reply, err := c.do(ctx, request{method: http.MethodGet, path: recordPath(key)})
+	if err != nil {
+		return nil, err
+	}
+	switch reply.status {
+	case http.StatusOK:
+		data, err := cache.Unseal(key, reply.body)
+		if errors.Is(err, cache.ErrNewerFormat) {
+			c.newer.Store(key, struct{}{})
+		}
+		return data, err
+	case http.StatusNotFound, http.StatusGone:
+		return nil, cache.ErrNotFound
+	default:
+		return nil, c.fail(c.refusal(reply.status))
+	}
+}
+
+// Put stores a record, and returns once the server has it. Nothing is left to
+// do in the background, so whoever gets the key's lease next finds the record.
+//
+// With a read-only token the error is [io/fs.ErrPermission], and Get goes on working.
+func (c *Client) Put(ctx context.Context, key cache.Key, data []byte) error {
+	if _, newer := c.newer.Load(key); newer {
+		return nil
+	}
+	c.uploads.RLock()
+	defer c.uploads.RUnlock()
+
+	reply, err := c.do(ctx, request{method: http.MethodPut, path: recordPath(key), body: cache.Seal(key, data)})
+	if err != nil {
+		return err
+	}
+	switch reply.status {
+	case http.StatusOK, http.StatusCreated, http.StatusNoContent:
+		return nil
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusMethodNotAllowed:
+		return fmt.Errorf("%s lets this token store nothing (HTTP %d): %w", c.shown, reply.status, syscall.EACCES)
+	case http.StatusRequestEntityTooLarge:
+		return fmt.Errorf("%s takes no record of %d bytes; raise the server's limit on bodies", c.shown, len(data))
+	default:
+		return c.refusal(reply.status)
+	}
+}
+
+// Close waits for the uploads under way and closes idle connections.
+func (c *Client) Close() error {
+	c.uploads.Lock()
+	defer c.uploads.Unlock()
+	c.http.CloseIdleConnections()
+	return nil
+}
+
+// refusal explains an unwelcome status. The server's own text is left out,
+// since a server may echo the token.
+func (c *Client) refusal(status int) error {
+	switch {
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return fmt.Errorf("%s refused the token (HTTP %d); set KERNELC_REMOTE_TOKEN to one from the server's token file", c.shown, status)
+	case status/100 == 3:
+		return fmt.Errorf("%s redirects (HTTP %d), which could give the token away; set KERNELC_REMOTE to the final address", c.shown, status)
+	default:
+		return fmt.Errorf("%s answered HTTP %d %s; see the server's log", c.shown, status, http.StatusText(status))
+	}
+}

@@ -1,0 +1,65 @@
+package remote
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/nginx"
+	"github.com/kernelc/kernelc/internal/testenv"
+)
+
+func startNginx(t *testing.T) *nginx.Server {
+	t.Helper()
+	path, err := nginx.Find()
+	if err != nil {
+		testenv.Missing(t, "nginx")
+	}
+	s, err := nginx.Start(path, t.TempDir())
+	require.NoError(t, err)
+	t.Cleanup(s.Stop)
+	return s
+}
+
+func TestNginxServesWithoutLeases(t *testing.T) {
+	s, ctx, key := startNginx(t), t.Context(), keyOf("k")
+	writer, reader := newClient(t, s.URL, nginx.ReadWriteToken), newClient(t, s.URL, nginx.ReadOnlyToken)
+	for _, c := range []*Client{writer, reader} {
+		unlock, err := c.Lock(ctx, key)
+		require.NoError(t, err)
+		defer unlock()
+	}
+	require.NoError(t, writer.Put(ctx, key, []byte("cubin")))
+	assert.ErrorIs(t, reader.Put(ctx, key, []byte("other")), fs.ErrPermission)
+
+	got, err := reader.Get(ctx, key)
+	require.NoError(t, err)
+	assert.Equal(t, "cubin", string(got))
+	_, err = newClient(t, s.URL, "wrong").Get(ctx, key)
+	assert.ErrorContains(t, err, "refused the token")
+}
+
+func TestTheClientCatchesDamageThatNginxCannot(t *testing.T) {
+	s, ctx, key := startNginx(t), t.Context(), keyOf("k")
+	c := newClient(t, s.URL, nginx.ReadWriteToken)
+	require.NoError(t, c.Put(ctx, key, []byte("cubin")))
+	require.NoError(t, os.Truncate(filepath.Join(s.Root, recordPath(key)), 20))
+
+	_, err := c.Get(ctx, key)
+	require.ErrorIs(t, err, cache.ErrDamaged)
+	require.NoError(t, c.Put(ctx, key, []byte("cubin")))
+	_, err = c.Get(ctx, key)
+	assert.NoError(t, err)
+}
+
+func TestTheManualShowsTheTestedNginxConfiguration(t *testing.T) {
+	manual, err := os.ReadFile(filepath.Join(testenv.Root(), "docs", "kernelcd.md"))
+	require.NoError(t, err)
+	assert.Contains(t, string(manual), nginx.Rights)
+	assert.Contains(t, string(manual), nginx.Location)
+}
