@@ -1,0 +1,219 @@
+// Package badger is a [cache.Store] on the Badger database, which keeps a
+// million entries in a few hundred files.
+//
+// One process owns the directory, which should be on a local disk. A record
+// whose Put has returned survives the death of that process; after a power cut
+// the newest records may be missing, but none is ever wrong. A [Store] is safe
+// for concurrent use.
+package badger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/dgraph-io/badger/v4"
+
+	"github.com/kernelc/kernelc/cache"
+)
+
+// The directory, version 1:
+//
+//	holder   locked by the owner, and naming it:  "process " PID " (" PROGRAM ") on " HOST
+//	v1/      the database. A key is the 32 bytes of a cache.Key, its value the bytes of cache.Seal
+const (
+	holderFile  = "holder"
+	databaseDir = "v1"
+)
+
+// Config describes a [Store].
+type Config struct {
+	// Dir is made if it is missing, for its owner alone.
+	Dir string
+	// MaxSize limits the bytes of all records; the least recently used go first.
+	// Zero means no limit. The directory may be half as large again, since the
+	// space of evicted records comes back in batches.
+	MaxSize int64
+	// Logger hears of evictions and of the database's warnings. Nil discards.
+	Logger *slog.Logger
+}
+
+// A Store is an open database.
+type Store struct {
+	dir       string
+	maxSize   int64
+	maxRecord int64
+	log       *slog.Logger
+	holder    *os.File
+	db        *badger.DB
+	index     index
+
+	// open is held for reading around each use of db, which must not be closed under a reader.
+	open   sync.RWMutex
+	closed bool
+	// write orders changes, so that the index always describes the database.
+	write sync.Mutex
+
+	wake       chan struct{} // tells the collector that there is garbage
+	stop       context.CancelFunc
+	collecting sync.WaitGroup
+}
+
+// Open opens or creates a store. If another process has it open, the error is a [*HeldError].
+func Open(cfg Config) (*Store, error) {
+	if cfg.Dir == "" || cfg.MaxSize < 0 {
+		return nil, errors.New("a Badger store needs a directory, and a size limit that is not negative")
+	}
+	s := &Store{
+		dir:       filepath.Join(cfg.Dir, databaseDir),
+		maxSize:   cfg.MaxSize,
+		maxRecord: logFileSize(cfg.MaxSize),
+		log:       cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		wake:      make(chan struct{}, 1),
+	}
+	if s.maxSize > 0 {
+		s.maxRecord = min(s.maxRecord, s.maxSize)
+	}
+	err := os.MkdirAll(s.dir, 0o700)
+	if err != nil {
+		return nil, err
+	}
+	if s.holder, err = hold(cfg.Dir); err != nil {
+		return nil, err
+	}
+	if s.db, err = openDatabase(s.dir, logFileSize(cfg.MaxSize), s.log); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot open the database in %s; remove it to start empty: %w", s.dir, err), s.holder.Close())
+	}
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	if err := s.load(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.collecting.Go(func() { s.collector(ctx) })
+	return s, nil
+}
+
+// Close waits for the calls under way and gives up the directory.
+func (s *Store) Close() error {
+	s.stop()
+	s.collecting.Wait()
+	s.open.Lock()
+	defer s.open.Unlock()
+	if s.closed {
+		return nil
+	}
+	s.closed = true
+	return errors.Join(s.db.Close(), s.holder.Close())
+}
+
+// Get returns the record under key, verified, and marks it as used.
+func (s *Store) Get(ctx context.Context, key cache.Key) ([]byte, error) {
+	sealed, err := s.AppendSealed(ctx, nil, key)
+	if err != nil {
+		return nil, err
+	}
+	return cache.Unseal(key, sealed)
+}
+
+// AppendSealed is Get for a server: it appends the record to dst as [cache.Seal]
+// made it, and leaves the verifying to whoever receives it.
+func (s *Store) AppendSealed(ctx context.Context, dst []byte, key cache.Key) ([]byte, error) {
+	if err := s.enter(ctx); err != nil {
+		return nil, err
+	}
+	defer s.open.RUnlock()
+	return s.read(dst, key)
+}
+
+// Put stores a record and evicts others to make room.
+//
+// A record must fit in one of the database's files: an eighth of MaxSize, but at
+// least 1 MiB and at most 128 MiB. For a larger one the error is [syscall.EFBIG].
+func (s *Store) Put(ctx context.Context, key cache.Key, data []byte) error {
+	sealed := cache.Seal(key, data)
+	size := int64(len(sealed))
+	if size > s.maxRecord {
+		return fmt.Errorf("a record of %d bytes is over the limit of %d for %s: %w", size, s.maxRecord, s.dir, syscall.EFBIG)
+	}
+	if err := s.enter(ctx); err != nil {
+		return err
+	}
+	defer s.open.RUnlock()
+	s.write.Lock()
+	defer s.write.Unlock()
+
+	if err := s.checkSpace(size); err != nil {
+		return err
+	}
+	if old, err := s.read(nil, key); err == nil {
+		if _, err := cache.Unseal(key, old); errors.Is(err, cache.ErrNewerFormat) {
+			return nil
+		}
+	}
+	if err := s.db.Update(func(txn *badger.Txn) error { return txn.Set(key[:], sealed) }); err != nil {
+		return fmt.Errorf("cannot write to %s: %w", s.dir, err)
+	}
+	s.index.add(key, size)
+	return s.evict()
+}
+
+// Usage describes what a store holds.
+type Usage struct {
+	Entries int64
+	Size    int64 // of the records, in bytes
+	Evicted int64 // entries, since Open
+}
+
+// Usage returns the store's present usage. It is cheap.
+func (s *Store) Usage() Usage { return s.index.usage() }
+
+// enter begins a use of the database, which s.open.RUnlock ends.
+func (s *Store) enter(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	s.open.RLock()
+	if s.closed {
+		s.open.RUnlock()
+		return fmt.Errorf("%s: %w", s.dir, fs.ErrClosed)
+	}
+	return nil
+}
+
+func (s *Store) read(dst []byte, key cache.Key) ([]byte, error) {
+	if !s.index.touch(key) {
+		return nil, cache.ErrNotFound
+	}
+	var found []byte
+	read := func(txn *badger.Txn) error {
+		item, err := txn.Get(key[:])
+		if err != nil {
+			return err
+		}
+		return item.Value(func(sealed []byte) error {
+			found = append(dst, sealed...) //nolint:gocritic // dst must stay as it is for a second try.
+			return nil
+		})
+	}
+	err := s.db.View(read)
+	if err == nil && len(found) == len(dst) {
+		// Badger yields nothing if the collector moved the value since the lookup.
+		err = s.db.View(read)
+	}
+	switch {
+	case errors.Is(err, badger.ErrKeyNotFound):
+		return nil, cache.ErrNotFound
+	case err != nil:
+		return nil, fmt.Errorf("cannot read from %s: %w", s.dir, err)
+	case len(found) == len(dst):
+		return nil, fmt.Errorf("%w: its value is missing from %s", cache.ErrDamaged, s.dir)
+	}
+	return found, nil
+}
