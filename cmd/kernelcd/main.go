@@ -1,0 +1,130 @@
+// Kernelcd serves one kernel cache to every job of a site, over HTTP.
+//
+// See docs/kernelcd.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// options are the command line.
+type options struct {
+	listen          string
+	dir             string
+	tokenFile       string
+	tlsCert, tlsKey string
+	insecure        bool
+	maxSize         byteSize
+	maxBody         byteSize
+	maxUploads      int
+	headerTimeout   time.Duration
+	leaseTTL        time.Duration
+	logLevel        slog.Level
+}
+
+// A usageError is the fault of the command line or of a file that it names.
+type usageError struct{ error }
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	// A second signal ends the process without waiting for the clean stop.
+	context.AfterFunc(ctx, stop)
+
+	started := false
+	err := newCommand(func(opts options) error {
+		started = true
+		log := slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: opts.logLevel}))
+		return serve(ctx, opts, log)
+	}).Execute()
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(os.Stderr, "kernelcd:", err)
+	if _, usage := errors.AsType[usageError](err); usage || !started {
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func newCommand(start func(options) error) *cobra.Command {
+	opts := options{maxSize: 20 << 30, maxBody: 64 << 20}
+	cmd := &cobra.Command{
+		Use:   "kernelcd --dir DIR [--listen HOST:PORT] [--token-file FILE] [--max-size SIZE]",
+		Short: "Serve one kernel cache to every job of a site",
+		Long: `Serve one kernel cache to every job of a site.
+
+Jobs use it through KERNELC_REMOTE and KERNELC_REMOTE_TOKEN. The token file has
+one token a line, read-write unless followed by "ro".`,
+		Args:                  cobra.NoArgs,
+		SilenceUsage:          true,
+		SilenceErrors:         true,
+		DisableFlagsInUseLine: true,
+		RunE: func(*cobra.Command, []string) error {
+			if err := opts.check(); err != nil {
+				return err
+			}
+			return start(opts)
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringVar(&opts.dir, "dir", "", "keep the cache in `DIR`, on a local disk")
+	f.StringVar(&opts.listen, "listen", "127.0.0.1:7455", "listen on `HOST:PORT`")
+	f.StringVar(&opts.tokenFile, "token-file", "", "read tokens from `FILE`, which is made if missing (default DIR/tokens)")
+	f.Var(&opts.maxSize, "max-size", "evict the least recently used entries beyond `SIZE`; 0 for no limit")
+	f.StringVar(&opts.tlsCert, "tls-cert", "", "serve HTTPS with the PEM certificate chain in `FILE`")
+	f.StringVar(&opts.tlsKey, "tls-key", "", "the certificate's private key, in `FILE`")
+	f.BoolVar(&opts.insecure, "insecure", false, "allow plain HTTP beyond loopback")
+	f.Var(&opts.maxBody, "max-body", "refuse records larger than `SIZE`")
+	f.IntVar(&opts.maxUploads, "max-uploads", 16, "receive at most `N` uploads at once")
+	f.DurationVar(&opts.headerTimeout, "header-timeout", 5*time.Second, "drop a client that takes longer to send its headers")
+	f.DurationVar(&opts.leaseTTL, "lease-ttl", 10*time.Second, "how long a lease outlives the job that holds it")
+	f.TextVar(&opts.logLevel, "log-level", slog.LevelInfo, "log from `LEVEL` up: debug, info, warn or error")
+	return cmd
+}
+
+func (o options) check() error {
+	switch {
+	case o.dir == "":
+		return errors.New("name the cache's directory with --dir DIR")
+	case (o.tlsCert == "") != (o.tlsKey == ""):
+		return errors.New("give both --tls-cert and --tls-key")
+	case o.maxBody <= 0 || o.maxUploads <= 0 || o.headerTimeout <= 0 || o.leaseTTL <= 0:
+		return errors.New("--max-body, --max-uploads, --header-timeout and --lease-ttl must be above zero")
+	}
+	return nil
+}
+
+// A byteSize is a flag such as 5GiB or 500M.
+type byteSize int64
+
+func (s *byteSize) Set(text string) error {
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n > math.MaxInt64 {
+		return errors.New("write a size such as 5GiB or 500M")
+	}
+	*s = byteSize(n)
+	return nil
+}
+
+func (s *byteSize) String() string { return humanize.IBytes(uint64(*s)) }
+func (*byteSize) Type() string     { return "size" }

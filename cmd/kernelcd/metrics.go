@@ -1,0 +1,53 @@
+package main
+
+import (
+	"net/http"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/kernelc/kernelc/cache/badger"
+)
+
+type metrics struct {
+	registry        *prometheus.Registry
+	requests, bytes *prometheus.CounterVec
+}
+
+func newMetrics(store *badger.Store, maxSize int64) *metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	add := promauto.With(registry)
+
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "kernelcd_entries", Help: "Records in the store."},
+		func() float64 { return float64(store.Usage().Entries) })
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "kernelcd_size_bytes", Help: "Size of all records."},
+		func() float64 { return float64(store.Usage().Size) })
+	add.NewGauge(prometheus.GaugeOpts{Name: "kernelcd_max_size_bytes", Help: "The size limit, or 0 for none."}).
+		Set(float64(maxSize))
+	add.NewCounterFunc(prometheus.CounterOpts{Name: "kernelcd_evicted_total", Help: "Records evicted."},
+		func() float64 { return float64(store.Usage().Evicted) })
+
+	return &metrics{
+		registry: registry,
+		requests: add.NewCounterVec(prometheus.CounterOpts{Name: "kernelcd_requests_total", Help: "Cache requests answered."},
+			[]string{"op", "code"}),
+		bytes: add.NewCounterVec(prometheus.CounterOpts{Name: "kernelcd_transferred_bytes_total", Help: "Size of the records sent and received."},
+			[]string{"op"}),
+	}
+}
+
+func (m *metrics) observe(op string, status, size int) {
+	m.requests.WithLabelValues(op, strconv.Itoa(status)).Inc()
+	if size > 0 {
+		m.bytes.WithLabelValues(op).Add(float64(size))
+	}
+}
+
+// handler answers anyone, so it limits the work that they can cause.
+func (m *metrics) handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
+}
