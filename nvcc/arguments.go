@@ -1,0 +1,230 @@
+package nvcc
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/kernelc/kernelc/internal/cuda"
+)
+
+// Files in a workspace.
+const (
+	imageFile     = "image"
+	responseFile  = "options"
+	renderingFile = "rendering"
+)
+
+// shellActive are the characters by which a word makes a shell run a command or
+// open a file.
+const shellActive = "$`;&|<>()\n"
+
+// checkOptions refuses the options that nvcc would hand to its shell to
+// evaluate. Those for the preprocessor go around the shell instead.
+func checkOptions(name string, env, options []string) error {
+	parsed, err := cuda.ParseOptions(options)
+	if err != nil {
+		return refuse(name, err.Error())
+	}
+	words := []string{getenv(env, "NVCC_CCBIN")}
+	for _, o := range parsed {
+		if o.Name != "compiler-options" && preprocessorFlag(o.Name) == "" {
+			words = append(words, o.Words...)
+		}
+	}
+	for _, word := range words {
+		if strings.ContainsAny(word, shellActive) {
+			return refuse(name, fmt.Sprintf("nvcc would hand %q to a shell; remove the characters %q from it", word, shellActive))
+		}
+	}
+	return nil
+}
+
+// preprocessorFlag returns how both nvcc and the host compiler spell an option,
+// or "" if it is not the preprocessor's.
+func preprocessorFlag(name string) string {
+	return map[string]string{
+		"include-path": "-I", "system-include": "-isystem", "pre-include": "-include",
+		"define-macro": "-D", "undefine-macro": "-U",
+	}[name]
+}
+
+// arguments collects nvcc's command line. Text that nvcc would split or
+// evaluate goes in a response file instead, which only the host compiler reads.
+type arguments struct {
+	words    []string
+	response []string
+}
+
+func (a *arguments) add(words ...string) { a.words = append(a.words, words...) }
+
+// addGroup adds preprocessor options whose order matters, as pairs of flag and
+// value. They all go the same way.
+func (a *arguments) addGroup(pairs [][2]string) {
+	if !slices.ContainsFunc(pairs, func(pair [2]string) bool { return !isPlain(pair[1]) }) {
+		for _, pair := range pairs {
+			if len(pair[0]) == 2 && pair[1][0] != '=' {
+				a.add(pair[0] + pair[1])
+			} else {
+				a.add(pair[:]...)
+			}
+		}
+		return
+	}
+	if pairs[0][0] == "-include" {
+		// The response file comes first on the host compiler's command line.
+		a.response = append(a.response, "-include", "cuda_runtime.h")
+	}
+	for _, pair := range pairs {
+		if strings.HasPrefix(pair[1], "@") || pair[1] == "-" {
+			pair[1] = "./" + pair[1] // not a further response file, nor -I-
+		}
+		a.response = append(a.response, pair[:]...)
+	}
+}
+
+// addHost adds options for the host compiler.
+func (a *arguments) addHost(words ...string) {
+	if slices.ContainsFunc(words, func(word string) bool { return strings.ContainsFunc(word, isSpecial) }) {
+		a.response = append(a.response, words...)
+	} else if len(words) > 0 {
+		a.add("-Xcompiler", strings.Join(words, ","))
+	}
+}
+
+func pairs(flag string, values ...string) [][2]string {
+	var all [][2]string
+	for _, value := range values {
+		if value != "" {
+			all = append(all, [2]string{flag, value})
+		}
+	}
+	return all
+}
+
+// arguments returns nvcc's arguments, and writes the response file if they need one.
+func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
+	job := w.job
+	var a arguments
+	a.addTarget(job)
+
+	groups := map[string][][2]string{}
+	options, _ := cuda.ParseOptions(job.Options) // checkOptions has passed
+	for _, o := range options {
+		switch flag := preprocessorFlag(o.Name); {
+		case flag != "":
+			groups[flag] = append(groups[flag], pairs(flag, cuda.SplitList(o.Value)...)...)
+		case o.Name == "compiler-options":
+			a.addHost(o.Passed()...)
+		default:
+			a.add(o.Words...)
+		}
+	}
+	include, forced := job.Include, job.Forced
+	if len(job.Headers) > 0 {
+		include = append([]string{w.memoryDir()}, include...)
+	}
+	if job.File != "" && !w.direct {
+		forced = append(slices.Clone(forced), job.File)
+	}
+	a.addGroup(slices.Concat(groups["-U"], groups["-D"], pairs("-D", job.Defines...)))
+	a.addGroup(append(pairs("-I", include...), groups["-I"]...))
+	a.addGroup(append(pairs("-isystem", job.SystemInclude...), groups["-isystem"]...))
+	a.addGroup(append(groups["-include"], pairs("-include", forced...)...))
+
+	// nvcc's own -MD preprocesses a second time, and only for one architecture.
+	// The host compiler's leaves a list beside each kept file.
+	a.addHost("-MD", "-MT", "image")
+	a.add("--keep", "--keep-dir", w.root)
+	if _, system := SearchDirs(env); t.GCC && len(job.SystemInclude)+len(system) > 0 {
+		a.addHost("-fno-canonical-system-headers") // or the list hides the links on the way
+	}
+	if !w.direct {
+		a.addDisguise(w)
+	}
+	if len(job.Names) > 0 {
+		a.add("-Xcicc", fmt.Sprintf("--gen_device_file_name,%[1]s,--gen_c_file_name,%[1]s.c,--stub_file_name,%[1]s.stub", w.path(renderingFile)))
+	}
+	if t.Scripted {
+		a.add("--verbose")
+	}
+	if len(a.response) > 0 {
+		if err := os.WriteFile(w.path(responseFile), formatResponse(a.response), 0o600); err != nil {
+			return nil, scratchError(w.root, err)
+		}
+		a.addHost("@" + w.path(responseFile))
+	}
+	if !cuda.Has(job.Options, "x") && !strings.HasSuffix(w.input(), ".cu") {
+		a.add("-x", "cu")
+	}
+	a.add("-o", w.path(imageFile), w.input())
+	return a.words, nil
+}
+
+// addTarget adds the format and the architectures.
+func (a *arguments) addTarget(job *Job) {
+	switch job.Format {
+	case Preprocessed:
+		a.add("-E")
+	case LTOIR:
+		a.add("-ltoir", "-dlto")
+	default:
+		a.add("-" + string(job.Format))
+	}
+	virtual := func(arch string) string { return "compute_" + strings.TrimPrefix(arch, "sm_") }
+	switch first := job.Archs[0]; {
+	case generatesFor(job.Options, virtual(first), first):
+	case cuda.Has(job.Options, "gpu-code"):
+		a.add("-arch=" + virtual(first))
+	case len(job.Archs) == 1:
+		a.add("-arch=" + first)
+	default:
+		for _, arch := range job.Archs {
+			a.add("-gencode", "arch="+virtual(arch)+",code="+arch)
+		}
+		// As with a single -arch, later GPUs get PTX.
+		newest := virtual(slices.MaxFunc(job.Archs, compareArchs))
+		a.add("-gencode", "arch="+newest+",code="+newest)
+	}
+}
+
+// generatesFor reports whether a -gencode among the options mentions one of archs.
+func generatesFor(options []string, archs ...string) bool {
+	parsed, _ := cuda.ParseOptions(options)
+	for _, o := range parsed {
+		words := strings.FieldsFunc(o.Value, func(c rune) bool { return c == '=' || isSpecial(c) })
+		if o.Name == "generate-code" && slices.ContainsFunc(words, func(word string) bool { return slices.Contains(archs, word) }) {
+			return true
+		}
+	}
+	return false
+}
+
+// addDisguise keeps the place of an input in scratch out of the image. cicc
+// names what has internal linkage after the input's path and, if the source
+// exports nothing, after the time and its own process ID.
+func (a *arguments) addDisguise(w *workspace) {
+	name := "kernelc-" + w.plainName()
+	a.add("-Xcicc", "--orig_src_file_name,"+name+",--orig_src_path_name,"+name)
+	if !cuda.Has(w.job.Options, "frandom-seed") {
+		// Units that are linked together need different seeds.
+		sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", w.job.Source, w.job.Defines, w.job.Names))
+		a.add("-Xcicc", fmt.Sprint("--frandom-seed,", binary.BigEndian.Uint32(sum[:])>>1))
+	}
+	if file := w.job.File; file != "" && !strings.HasPrefix(file, "/") && !strings.HasPrefix(file, "./") {
+		a.addHost("-fmacro-prefix-map=./=") // -include puts this before a relative path
+	}
+}
+
+// formatResponse quotes words as gcc and clang read them.
+func formatResponse(words []string) []byte {
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+	var text []byte
+	for _, word := range words {
+		text = fmt.Appendf(text, "\"%s\"\n", escape.Replace(word))
+	}
+	return text
+}

@@ -1,0 +1,158 @@
+package nvcc
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/kernelc/kernelc/internal/cuda"
+)
+
+// Compile runs nvcc once, in job.Dir and under Environ(env).
+//
+// For a job with File and without Names, the image has the bytes that nvcc gives
+// on a command line. For a source given as text they do not depend on where the
+// scratch directory is. A fatbin also holds PTX for its newest architecture. A
+// -gencode among the options that names the first of Archs replaces them all.
+//
+// An include is looked for in this order:
+//
+//  1. if it is quoted, the directory of the including file. For a source given
+//     as text, that is the directory that job.Headers form, and never job.Dir;
+//  2. job.Headers, job.Include, t.IncludeDirs[:t.SystemFrom] and CPATH;
+//  3. job.SystemInclude, the toolkit's part of t.IncludeDirs[t.SystemFrom:],
+//     CPLUS_INCLUDE_PATH and the host compiler's part.
+//
+// A directory that is in both 2 and 3 counts only in 3. The headers of t.Forced
+// and job.Forced are looked for in job.Dir and then from 2 on.
+//
+// The error is a *CompileError, a *ToolchainError, ErrSwitched or the context's.
+func (t *Toolchain) Compile(ctx context.Context, env []string, job Job) (*Output, error) {
+	if job.Format == "" {
+		job.Format = Cubin
+	}
+	if err := t.check(env, &job); err != nil {
+		return nil, err
+	}
+	w, err := newWorkspace(env, &job)
+	if err != nil {
+		return nil, err
+	}
+	defer w.close()
+	args, err := t.arguments(w, env)
+	if err != nil {
+		return nil, err
+	}
+	c := command{
+		args:    append([]string{Executable(t.Path)}, args...),
+		env:     childEnviron(t.Path, env),
+		dir:     job.Dir,
+		scratch: w.root,
+		cpus:    job.CPUs,
+	}
+	r, err := c.run(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ran := parsePlan(r.output)
+	r.output = w.log(r.output)
+	if r.status != 0 {
+		return nil, w.failure(r, w.shown(c))
+	}
+	if t.Scripted {
+		if err := t.checkWrapper(ctx, env, &job, ran, args); err != nil {
+			return nil, err
+		}
+	}
+	return t.collect(w, c, r.output)
+}
+
+// check refuses, before anything is started, a job that cannot succeed.
+func (t *Toolchain) check(env []string, job *Job) error {
+	name := (&workspace{job: job}).name()
+	switch {
+	case !slices.Contains([]Format{Cubin, PTX, Fatbin, LTOIR, Preprocessed}, job.Format):
+		return refuse(name, fmt.Sprintf("nvcc has no format %q", job.Format))
+	case len(job.Archs) == 0:
+		return refuse(name, "no architecture was named")
+	case len(job.Archs) > 1 && job.Format != Fatbin:
+		return refuse(name, "only a fatbin holds several architectures")
+	case len(job.Names) > 0 && job.Format == Preprocessed:
+		return refuse(name, "names cannot be instantiated by preprocessing")
+	}
+	for _, arch := range job.Archs {
+		if !slices.Contains(t.Archs, arch) {
+			return cuda.UnsupportedArch(name, "nvcc "+t.Version, arch, t.Archs)
+		}
+	}
+	return checkOptions(name, env, job.Options)
+}
+
+// collect gathers what a successful run left in the workspace.
+func (t *Toolchain) collect(w *workspace, c command, log string) (*Output, error) {
+	broken := func(problem string, err error) error {
+		return &ToolchainError{
+			Problem: "nvcc reported success on " + w.name() + ", but " + problem,
+			Command: w.shown(c),
+			Output:  log,
+			Hint:    "check the free space in TMPDIR, and any wrapper around nvcc or the host compiler",
+			Err:     err,
+		}
+	}
+	out := &Output{Log: log}
+	var err error
+	if out.Image, err = os.ReadFile(w.path(imageFile)); err == nil {
+		err = checkImage(w.job.Format, out.Image)
+	}
+	if err != nil {
+		return nil, broken("its output is unusable", err)
+	}
+	if out.Read, err = t.read(w); err != nil {
+		return nil, broken("did not list the files that it read", err)
+	}
+	if out.Symbols, err = w.symbols(); err != nil {
+		return nil, err
+	}
+	if w.job.Format == Cubin {
+		out.Spills = spills(out.Image)
+	}
+	if w.job.Format == Preprocessed {
+		out.Image = []byte(w.unscratch(string(out.Image)))
+	}
+	return out, nil
+}
+
+// log returns nvcc's output as if the source had been named on its command line.
+func (w *workspace) log(output string) string {
+	if !cuda.Has(w.job.Options, "verbose") {
+		output = withoutPlan(output)
+	}
+	output = w.unscratch(output)
+	switch file := w.job.File; {
+	case file == "" && w.job.SourcePath != "":
+		output = strings.ReplaceAll(output, w.job.SourcePath, w.name())
+	case file != "" && !w.direct:
+		output = "\n" + strings.ReplaceAll(output, "In file included from <command-line>:\n", "")
+		output = strings.NewReplacer("\n./"+file, "\n"+file, " ./"+file, " "+file).Replace(output)[1:]
+	}
+	return output
+}
+
+// shown returns a command as users should see it: with the text that went around
+// the shell, and without the options by which this package watches the compile.
+func (w *workspace) shown(c command) string {
+	job := w.job
+	var a arguments
+	a.add(c.args[0])
+	a.addTarget(job)
+	a.add(job.Options...)
+	for _, pair := range slices.Concat(pairs("-D", job.Defines...), pairs("-I", job.Include...)) {
+		a.add(pair[0] + pair[1])
+	}
+	for _, pair := range append(pairs("-isystem", job.SystemInclude...), pairs("-include", job.Forced...)...) {
+		a.add(pair[:]...)
+	}
+	return command{args: append(a.words, w.name())}.String()
+}

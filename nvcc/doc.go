@@ -1,0 +1,56 @@
+// Package nvcc finds, identifies and runs NVIDIA's compiler driver.
+//
+// It is mechanism only and caches nothing. [Identify] names the files and
+// settings that shape the output, and [Toolchain.Compile] reports the files that
+// one compile read, so that a caller can decide when a result may be reused.
+//
+// Every child gets the environment of [Environ], descriptors 0 to 2, default
+// signal handling and a private scratch directory. It dies, with all that it
+// started, when its context ends or this process dies. Its exit status is known
+// even in a program that ignores SIGCHLD. No text of a [Job] is evaluated by
+// the shell through which nvcc starts its tools.
+//
+// All functions and methods are safe for concurrent use. The package needs
+// Linux, /bin/sh, and gcc or clang as the host compiler. A wrapper script is
+// known by what it does under --dryrun, so it should treat that call like any
+// other.
+package nvcc
+
+import (
+	"errors"
+
+	"github.com/kernelc/kernelc/internal/cuda"
+)
+
+// The types that both back ends share.
+type (
+	// Job describes one compile.
+	Job = cuda.Job
+	// Output is the result of a compile.
+	Output = cuda.Output
+	// Format is the kind of image that a compile produces.
+	Format = cuda.Format
+	// Program is a file of a toolchain whose content shapes the output.
+	Program = cuda.Program
+	// CompileError reports that the compiler refused a source or its options.
+	CompileError = cuda.CompileError
+	// ToolchainError reports that the machine is at fault and not the source.
+	ToolchainError = cuda.ToolchainError
+)
+
+// The formats.
+const (
+	Cubin        = cuda.Cubin
+	PTX          = cuda.PTX
+	Fatbin       = cuda.Fatbin
+	LTOIR        = cuda.LTOIR
+	Preprocessed = cuda.Preprocessed
+)
+
+var (
+	// ErrNotFound means that discovery found no nvcc.
+	ErrNotFound = errors.New("nvcc not found")
+	// ErrSwitched means that a wrapper no longer runs what its Toolchain
+	// describes. Identify it again.
+	ErrSwitched = errors.New("the toolchain behind a wrapper has changed")
+)

@@ -1,0 +1,147 @@
+package nvcc
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/kernelc/kernelc/internal/cuda"
+)
+
+// CallersVariable lists, like PATH, the programs named nvcc that kernelc has
+// started on the way to this process. Find passes over them, so that a wrapper
+// which calls kernelc is not called back for ever.
+const CallersVariable = "NVCC_CALLED_BY_KERNELC"
+
+// effect says how a variable that children get bears on their output.
+type effect int
+
+const (
+	withheld effect = iota
+	direct          // by its value
+	locating        // by the files that it leads to
+	choosing        // by the host compiler that it chooses
+	steering        // only if a wrapper reads it to choose a toolkit
+)
+
+func effectOf(name string) effect {
+	switch name {
+	case "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH", "SOURCE_DATE_EPOCH":
+		return direct
+	case "PATH", "LD_LIBRARY_PATH", "TMPDIR", CallersVariable:
+		return locating
+	case "NVCC_CCBIN", "GCC_EXEC_PREFIX", "COMPILER_PATH":
+		return choosing
+	case "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR", "CUDA_VERSION", "CUDA_INSTALL_PATH", "CUDAToolkit_ROOT",
+		"CUDA_TOOLKIT_ROOT_DIR", "CUDATOOLKIT_HOME", "CRAY_CUDATOOLKIT_DIR", "EBROOTCUDA", "CONDA_PREFIX",
+		"NVHPC_ROOT", "NVHPC_CUDA_HOME":
+		return steering
+	}
+	return withheld
+}
+
+// Environ returns, sorted, the part of env that children get: nvcc's documented
+// variables, the include, program and library paths, TMPDIR, and those by which
+// environment modules name a toolkit, such as CUDA_HOME. The locale is fixed,
+// and PATH loses its relative directories.
+func Environ(env []string) []string {
+	values := map[string]string{"LC_ALL": "C"}
+	for _, entry := range env {
+		if name, value, _ := strings.Cut(entry, "="); effectOf(name) != withheld {
+			values[name] = value
+		}
+	}
+	values["PATH"] = strings.Join(absoluteDirs(values["PATH"]), ":")
+	if values["PATH"] == "" {
+		values["PATH"] = "/usr/local/bin:/usr/bin:/bin"
+	}
+	var kept []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if values[name] != "" {
+			kept = append(kept, name+"="+values[name])
+		}
+	}
+	return kept
+}
+
+// Keyed returns the part of Environ whose values shape the output. The others
+// count only through the Toolchain that they lead to.
+func Keyed(env []string) []string { return withEffect(env, direct) }
+
+func withEffect(env []string, effects ...effect) []string {
+	return slices.DeleteFunc(Environ(env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return !slices.Contains(effects, effectOf(name))
+	})
+}
+
+// SearchDirs returns the include directories that env adds: those of CPATH,
+// which act like -I, and those of CPLUS_INCLUDE_PATH, which act like -isystem.
+func SearchDirs(env []string) (plain, system []string) {
+	split := func(name string) []string {
+		dirs := filepath.SplitList(getenv(env, name))
+		for i, dir := range dirs {
+			if dir == "" {
+				dirs[i] = "."
+			}
+		}
+		return dirs
+	}
+	return split("CPATH"), split("CPLUS_INCLUDE_PATH")
+}
+
+// HostOptions returns those of a job's options that change which programs run
+// or the system's include path. Resolve and Identify need them.
+func HostOptions(options []string) []string {
+	parsed, _ := cuda.ParseOptions(options) // Compile reports an incomplete option
+	var host []string
+	for _, o := range parsed {
+		if o.Name == "compiler-bindir" {
+			host = []string{"-ccbin", o.Value} // the last one counts
+		}
+	}
+	return host
+}
+
+// SearchKey returns all that Identify depends on besides the files that it
+// names, so that a caller can remember a Toolchain under it. PATH counts only
+// by the host compiler that it leads to. SearchKey starts no process.
+func SearchKey(path string, env, hostOptions []string) string {
+	env = Environ(env)
+	effects := []effect{choosing}
+	if _, native := entryPoint(path); !native {
+		effects = append(effects, steering)
+	}
+	host := getenv(env, "NVCC_CCBIN")
+	if options := HostOptions(hostOptions); options != nil {
+		host = options[1]
+	}
+	if host == "" {
+		host = "gcc"
+	}
+	host, _ = lookPath(host, getenv(env, "PATH"))
+	flags := []string{getenv(env, "NVCC_PREPEND_FLAGS"), getenv(env, "NVCC_APPEND_FLAGS")}
+	return strings.Join(slices.Concat([]string{path, host}, flags, withEffect(env, effects...), hostOptions), "\x00")
+}
+
+// getenv returns the last value of a variable, as a child would see it.
+func getenv(env []string, name string) string {
+	for _, entry := range slices.Backward(env) {
+		if key, value, _ := strings.Cut(entry, "="); key == name {
+			return value
+		}
+	}
+	return ""
+}
+
+func without(env []string, names ...string) []string {
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(names, name)
+	})
+}
+
+func absoluteDirs(list string) []string {
+	return slices.DeleteFunc(filepath.SplitList(list), func(dir string) bool { return !filepath.IsAbs(dir) })
+}

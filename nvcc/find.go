@@ -1,0 +1,166 @@
+package nvcc
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const defaultToolkit = "/usr/local/cuda"
+
+// Find returns the absolute path of nvcc, with its links unresolved. A path
+// that is not empty replaces discovery, and is an error if it is wrong.
+// Otherwise Find looks in CUDA_HOME, CUDA_PATH, PATH and /usr/local/cuda, and
+// its error matches ErrNotFound.
+//
+// It never returns kernelc itself under the name nvcc, and starts no process.
+func Find(path string, env []string) (string, error) {
+	callers := filepath.SplitList(getenv(env, CallersVariable))
+	if path != "" && !slices.Contains(callers, path) {
+		return findNamed(path, env, callers)
+	}
+	var dirs []string
+	for _, name := range []string{"CUDA_HOME", "CUDA_PATH"} {
+		if root := getenv(env, name); filepath.IsAbs(root) {
+			dirs = append(dirs, filepath.Join(root, "bin"))
+		}
+	}
+	dirs = append(dirs, absoluteDirs(getenv(env, "PATH"))...)
+	if found := findIn(append(dirs, defaultToolkit+"/bin"), "nvcc", callers); found != "" {
+		return found, nil
+	}
+	host, _ := os.Hostname() // only for the message
+	return "", &ToolchainError{
+		Problem: "nvcc not found on " + host + ": looked in KERNELC_NVCC, CUDA_HOME, CUDA_PATH, PATH and " + defaultToolkit,
+		Hint:    "set KERNELC_NVCC or load a CUDA module",
+		Err:     ErrNotFound,
+	}
+}
+
+func findNamed(name string, env, callers []string) (string, error) {
+	path, err := filepath.Abs(name)
+	switch {
+	case !strings.Contains(name, "/"):
+		if path = findIn(absoluteDirs(getenv(env, "PATH")), name, callers); path == "" {
+			err = errors.New("it is not on the PATH")
+		}
+	case err != nil:
+	case isKernelc(path):
+		err = errors.New("it is kernelc itself")
+	default:
+		err = checkExecutable(path)
+	}
+	if err != nil {
+		return "", &ToolchainError{
+			Problem: "cannot use " + name + " as nvcc",
+			Hint:    "set KERNELC_NVCC to a CUDA toolkit's bin/nvcc, or unset it",
+			Err:     err,
+		}
+	}
+	return path, nil
+}
+
+func findIn(dirs []string, name string, callers []string) string {
+	for _, dir := range dirs {
+		path := filepath.Join(dir, name)
+		if checkExecutable(path) == nil && !slices.Contains(callers, path) && !isKernelc(path) {
+			return path
+		}
+	}
+	return ""
+}
+
+func checkExecutable(path string) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() || unix.Access(path, unix.X_OK) != nil {
+		return errors.New("it is not an executable file")
+	}
+	return nil
+}
+
+// isKernelc recognises this executable, and a link to any installation of kernelc.
+func isKernelc(path string) bool {
+	chain := linkChain(path)
+	return filepath.Base(chain[len(chain)-1]) == "kernelc" || sameFile(path, "/proc/self/exe")
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+// linkChain returns path, and each path that its last element leads to in turn.
+func linkChain(path string) []string {
+	const maxLinks = 40 // as in Linux
+	chain := []string{path}
+	for range maxLinks {
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+			if err != nil {
+				break
+			}
+			target = filepath.Join(dir, target)
+		}
+		path = target
+		chain = append(chain, path)
+	}
+	return chain
+}
+
+// Executable returns the path by which to run the nvcc at path. The two differ
+// for a link from outside a toolkit, through which nvcc finds none of its files.
+func Executable(path string) string {
+	entry, _ := entryPoint(path)
+	return entry
+}
+
+// entryPoint follows links as far as a toolkit's bin directory, and reports
+// whether nvcc itself is there. A wrapper keeps the name that it was found by.
+func entryPoint(path string) (entry string, native bool) {
+	for _, hop := range linkChain(path) {
+		if _, err := os.Stat(filepath.Join(filepath.Dir(hop), "nvcc.profile")); err == nil {
+			return hop, !isScript(hop)
+		}
+	}
+	return path, false
+}
+
+func isScript(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false // an interpreter could not read it either
+	}
+	defer file.Close()
+	var magic [4]byte
+	_, err = io.ReadFull(file, magic[:])
+	return err != nil || string(magic[:]) != "\x7fELF"
+}
+
+// lookPath finds a program as a shell does, and also returns the places that
+// it tried in vain.
+func lookPath(name, list string) (path string, absent []string) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	for _, dir := range absoluteDirs(list) {
+		path := dir + "/" + name // not cleaned: ".." may follow a link
+		if checkExecutable(path) == nil {
+			return path, absent
+		}
+		absent = append(absent, path)
+	}
+	return "", absent
+}

@@ -1,0 +1,67 @@
+package nvcc
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// instantiations returns the text to append to a source so that it instantiates
+// the names. Each is the result of a device function that nothing calls, so
+// ptxas drops it; but the front end has spelled out the symbol by then.
+func instantiations(names []string) string {
+	var b strings.Builder
+	for i, name := range names {
+		fmt.Fprintf(&b, "\n\n%sstatic __device__ __attribute__((used)) const void *__kernelc_name_%d() { return (const void *)(%s); }\n",
+			lineDirective("name "+name), i, nameOperand(name))
+	}
+	return b.String()
+}
+
+// nameOperand makes an address of a bare name, which for a variable would
+// otherwise mean its value.
+func nameOperand(name string) string {
+	name = strings.TrimSpace(name)
+	for _, prefix := range []string{"&", "(", "static_cast", "reinterpret_cast"} {
+		if strings.HasPrefix(name, prefix) {
+			return name
+		}
+	}
+	return "&" + name
+}
+
+// symbols reads the symbol of each name from the front end's rendering in C:
+//
+//	... __kernelc_name_0...(void){ ... return (const void *)_Z4gemmIfEvPT_;
+func (w *workspace) symbols() (map[string]string, error) {
+	if len(w.job.Names) == 0 {
+		return nil, nil
+	}
+	text, err := os.ReadFile(w.path(renderingFile))
+	if err != nil {
+		return nil, &ToolchainError{Problem: "cicc did not report the names", Hint: "use the nvrtc back end", Err: err}
+	}
+	found := parseSymbols(string(text))
+	symbols := make(map[string]string, len(w.job.Names))
+	for i, name := range w.job.Names {
+		if symbols[name] = found[i]; found[i] == "" {
+			return nil, refuse(w.name(), fmt.Sprintf("%q names neither a kernel nor a device variable", name))
+		}
+	}
+	return symbols, nil
+}
+
+func parseSymbols(rendering string) map[int]string {
+	function := regexp.MustCompile(`__kernelc_name_(\d+)\w*\(void\)\s*\{(?s:.*?)\nreturn ([^;]*);`)
+	operand := regexp.MustCompile(`[&()]([A-Za-z_$][\w$]*)\)*$`)
+	symbols := map[int]string{}
+	for _, m := range function.FindAllStringSubmatch(rendering, -1) {
+		index, err := strconv.Atoi(m[1])
+		if symbol := operand.FindStringSubmatch(m[2]); err == nil && symbol != nil {
+			symbols[index] = symbol[1]
+		}
+	}
+	return symbols
+}

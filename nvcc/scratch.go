@@ -1,0 +1,59 @@
+package nvcc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// makeScratch creates a private directory, whose path is plain, under TMPDIR
+// or else under one of the usual places. Nothing in it is ever executed.
+func makeScratch(env []string) (string, error) {
+	return makeScratchIn(getenv(env, "TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")
+}
+
+func makeScratchIn(parents ...string) (string, error) {
+	var failures []error
+	for _, parent := range parents {
+		if parent == "" {
+			continue
+		}
+		dir, err := makeScratchUnder(parent)
+		if err == nil {
+			return dir, nil
+		}
+		failures = append(failures, fmt.Errorf("%s: %w", parent, err))
+	}
+	return "", &ToolchainError{
+		Problem: "nvcc has no scratch directory",
+		Hint:    "set TMPDIR to a writable directory",
+		Err:     errors.Join(failures...),
+	}
+}
+
+func makeScratchUnder(parent string) (string, error) {
+	parent, err := filepath.Abs(parent)
+	if err != nil {
+		return "", err
+	}
+	if parent, err = filepath.EvalSymlinks(parent); err != nil {
+		return "", err
+	}
+	if !isPlain(parent) {
+		return "", errors.New("nvcc would split this path or hand it to a shell")
+	}
+	return os.MkdirTemp(parent, "kernelc-nvcc-")
+}
+
+// isPlain reports whether text passes unchanged through nvcc and its shell,
+// wherever nvcc puts it.
+func isPlain(text string) bool {
+	return text != "" && text[0] != '-' && text[0] != '@' && !strings.ContainsFunc(text, isSpecial)
+}
+
+func isSpecial(c rune) bool {
+	alphanumeric := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+	return !alphanumeric && !strings.ContainsRune("_-+=./:@%", c)
+}

@@ -1,0 +1,151 @@
+package nvcc
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// workspace is the scratch directory of one compile.
+type workspace struct {
+	job  *Job
+	root string
+	// direct means that nvcc is given the job's own file, as on a command line.
+	// Otherwise it is given a file in memoryDir that holds or includes the source.
+	direct bool
+}
+
+// memoryDir holds Job.Headers and a source given as text. It lies deep, so that
+// an include of "../../x.h" meets neither nvcc's files nor those of /tmp.
+func (w *workspace) memoryDir() string { return w.root + "/_/_/_/_/_/_/_/_" }
+
+func (w *workspace) path(name string) string { return w.root + "/" + name }
+
+// name returns what users call the source.
+func (w *workspace) name() string { return cmp.Or(w.job.File, w.job.Name, "kernel.cu") }
+
+// input returns the file that nvcc is given. Its name in memoryDir must not
+// hide a header, so it is not the source's own.
+func (w *workspace) input() string {
+	if w.direct {
+		return w.job.File
+	}
+	return w.memoryDir() + "/kernelc-" + w.plainName()
+}
+
+func (w *workspace) plainName() string {
+	const maxName = 100 // nvcc derives longer names from it
+	name := filepath.Base(w.name())
+	name = strings.Map(func(c rune) rune {
+		if isSpecial(c) || strings.ContainsRune("=@/", c) {
+			return '_'
+		}
+		return c
+	}, name[max(0, len(name)-maxName):])
+	return strings.TrimLeft(name, "-")
+}
+
+func newWorkspace(env []string, job *Job) (*workspace, error) {
+	for name := range job.Headers {
+		if !fs.ValidPath(name) || name == "." {
+			return nil, refuse(job.Name, fmt.Sprintf("header name %q is not a relative slash path without . and ..", name))
+		}
+	}
+	w := &workspace{job: job}
+	if job.File != "" {
+		real, err := filepath.EvalSymlinks(inDir(job.Dir, job.File))
+		if err != nil {
+			return nil, refuse(job.File, err.Error())
+		}
+		// nvcc hands both spellings to a shell.
+		w.direct = len(job.Names) == 0 && isQuotable(job.File) && isQuotable(real) && isQuotable(physical(job.Dir))
+	}
+	var err error
+	if w.root, err = makeScratch(env); err != nil {
+		return nil, err
+	}
+	if err := w.fill(); err != nil {
+		w.close()
+		return nil, scratchError(w.root, err)
+	}
+	return w, nil
+}
+
+func (w *workspace) close() { _ = os.RemoveAll(w.root) }
+
+func (w *workspace) fill() error {
+	for name, text := range w.job.Headers {
+		if err := writeFile(w.memoryDir()+"/"+name, named(name, text)); err != nil {
+			return err
+		}
+	}
+	if w.direct {
+		return nil
+	}
+	text := named(w.name(), nil)
+	if w.job.File == "" {
+		text = named(cmp.Or(w.job.SourcePath, w.name()), w.job.Source)
+	}
+	return writeFile(w.input(), append(text, instantiations(w.job.Names)...))
+}
+
+func writeFile(path string, text []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(path, text, 0o600)
+}
+
+// named returns text such that diagnostics, __FILE__ and debug information call
+// it name, wherever it is stored.
+func named(name string, text []byte) []byte {
+	const byteOrderMark = "\xef\xbb\xbf" // allowed only at the very start
+	return slices.Concat([]byte(lineDirective(name)), bytes.TrimPrefix(text, []byte(byteOrderMark)))
+}
+
+func lineDirective(name string) string { return "#line 1 " + cString(name) + "\n" }
+
+func cString(text string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`).Replace(text) + `"`
+}
+
+// unscratch rewrites text of the compiler's so that it names no scratch file.
+func (w *workspace) unscratch(text string) string {
+	pairs := []string{w.memoryDir() + "/", "", w.memoryDir(), ".", w.root + "/", "", w.root, "."}
+	if !w.direct {
+		pairs = append([]string{w.input(), w.name()}, pairs...)
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+// isQuotable reports whether a source's path passes unchanged through nvcc,
+// which puts it between double quotes for a shell.
+func isQuotable(path string) bool {
+	return isPlain(strings.Map(func(c rune) rune {
+		if c == ' ' || c > 0x7f {
+			return '_'
+		}
+		return c
+	}, path))
+}
+
+// inDir joins without cleaning, because ".." may follow a link.
+func inDir(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return cmp.Or(dir, ".") + "/" + path
+}
+
+// physical resolves the links in a path that exists.
+func physical(path string) string {
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	}
+	return path
+}

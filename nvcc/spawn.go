@@ -1,0 +1,202 @@
+package nvcc
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/kballard/go-shellquote"
+	"golang.org/x/sys/unix"
+)
+
+// supervisor runs a command as the leader of a process group. Its arguments are
+// the scratch directory and the command, and it evaluates none of them.
+//
+// Descriptor 3 is a socket to this process. The exit status goes there, because
+// wait(2) loses it when SIGCHLD is ignored. The socket's end of file means that
+// this process has died, and takes down the whole group: PR_SET_PDEATHSIG would
+// reach only the leader.
+const supervisor = `scratch=$1; shift
+{ read -r line <&3; trap '' TERM; kill -s TERM 0; rm -rf -- "$scratch"; kill -s KILL 0; } >/dev/null 2>&1 &
+("$@" 3>&-)
+echo $? >&3
+{ kill -s KILL $!; wait; } 2>/dev/null`
+
+// lateOutput is how long output may still arrive after a command has exited, as
+// it does from a wrapper that pipes it through tee.
+const lateOutput = 2 * time.Second
+
+// command is one run of a program.
+type command struct {
+	args    []string
+	env     []string
+	dir     string // "" for this process's own
+	scratch string
+	cpus    []int
+	stdin   io.Reader
+}
+
+// result is how a command ended.
+type result struct {
+	output string // standard output and standard error
+	status int    // as a shell gives it: 128+N for signal N
+}
+
+func (c command) String() string { return shellquote.Join(c.args...) }
+
+// run returns an error only if the command did not start or ctx ended.
+func (c command) run(ctx context.Context) (result, error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return result{}, c.cannotStart(err)
+	}
+	defer ours.Close()
+
+	var output bytes.Buffer
+	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", supervisor, "kernelc", c.scratch}, c.args...)...)
+	cmd.Dir = c.dir
+	cmd.Env = append(without(c.env, "TMPDIR"), "TMPDIR="+c.scratch)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.stdin, &output, &output
+	cmd.ExtraFiles = closingTheRest(theirs)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
+	cmd.WaitDelay = lateOutput
+	err = start(cmd, c.cpus)
+	_ = theirs.Close()
+	if err == nil {
+		_ = cmd.Wait()   // the status comes by the socket
+		_ = cmd.Cancel() // whatever it left running
+	}
+	if ctx.Err() != nil {
+		return result{}, context.Cause(ctx)
+	}
+	if err != nil {
+		return result{}, c.cannotStart(err)
+	}
+	return result{output.String(), readStatus(ours)}, nil
+}
+
+func (c command) cannotStart(err error) error {
+	return &ToolchainError{
+		Problem: "cannot start " + c.args[0],
+		Command: c.String(),
+		Hint:    "check the working directory, and the limits on processes, open files and memory",
+		Err:     err,
+	}
+}
+
+func (r result) err() error {
+	if number := r.signal(); number != 0 {
+		return fmt.Errorf("killed by signal %d (%s)", number, unix.SignalName(number))
+	}
+	return errors.New("exit status " + strconv.Itoa(r.status))
+}
+
+// signal returns the signal that ended the command or one of nvcc's tools, or 0.
+func (r result) signal() syscall.Signal {
+	const shellOffset, maxSignal = 128, 64
+	if r.status > shellOffset && r.status <= shellOffset+maxSignal {
+		return syscall.Signal(r.status - shellOffset)
+	}
+	var number syscall.Signal
+	if _, after, ok := strings.Cut(r.output, "' died due to signal "); ok {
+		_, _ = fmt.Sscan(after, &number) // stays 0 if no number follows
+	}
+	return number
+}
+
+func socketPair() (ours, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	return os.NewFile(uintptr(fds[0]), "supervisor"), os.NewFile(uintptr(fds[1]), "supervisor"), nil
+}
+
+// readStatus reads what a supervisor that has ended wrote. Only a kill keeps it
+// from writing.
+func readStatus(socket *os.File) int {
+	var text [8]byte
+	if n, _, err := unix.Recvfrom(int(socket.Fd()), text[:], unix.MSG_DONTWAIT); err == nil {
+		if status, err := strconv.Atoi(strings.TrimSpace(string(text[:n]))); err == nil {
+			return status
+		}
+	}
+	return 128 + int(unix.SIGKILL)
+}
+
+// closingTheRest returns ExtraFiles that pass on first and close every other
+// descriptor. MPI libraries and launchers open theirs without close-on-exec.
+func closingTheRest(first *os.File) []*os.File {
+	highest := 3
+	entries, _ := os.ReadDir("/proc/self/fd") // without /proc, the margin alone
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil {
+			if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+				highest = max(highest, fd)
+			}
+		}
+	}
+	const margin = 32 // for those that other threads open meanwhile
+	files := make([]*os.File, highest-2+margin)
+	files[0] = first
+	return files
+}
+
+// start starts cmd with no signal blocked or ignored, on the given CPUs if the
+// system allows. A child inherits all three from the thread that forks it.
+func start(cmd *exec.Cmd, cpus []int) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	var none, mask unix.Sigset_t
+	if unix.PthreadSigmask(unix.SIG_SETMASK, &none, &mask) == nil {
+		defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &mask, nil) }()
+	}
+	var wanted, pinned unix.CPUSet
+	for _, cpu := range cpus {
+		wanted.Set(cpu)
+	}
+	if len(cpus) > 0 && unix.SchedGetaffinity(0, &pinned) == nil && unix.SchedSetaffinity(0, &wanted) == nil {
+		defer func() { _ = unix.SchedSetaffinity(0, &pinned) }()
+	}
+
+	dispositions.Lock()
+	defer dispositions.Unlock()
+	// An ignored signal stays so in a child, and a shell cannot undo that. One
+	// that is caught and dropped means the same here, and is reset there.
+	if ignored := ignoredSignals(); len(ignored) > 0 {
+		signal.Notify(make(chan os.Signal, 1), ignored...)
+		defer signal.Ignore(ignored...)
+	}
+	return cmd.Start()
+}
+
+// dispositions guards the process's signal dispositions while start borrows them.
+var dispositions sync.Mutex
+
+func ignoredSignals() []os.Signal {
+	status, _ := os.ReadFile("/proc/self/status") // without /proc, those that Go knows of
+	var bits uint64
+	if _, after, ok := bytes.Cut(status, []byte("\nSigIgn:")); ok {
+		_, _ = fmt.Sscanf(string(after), "%x", &bits)
+	}
+	var ignored []os.Signal
+	for number := syscall.Signal(1); number < 32; number++ {
+		if bits>>(number-1)&1 != 0 || status == nil && signal.Ignored(number) {
+			ignored = append(ignored, number)
+		}
+	}
+	return ignored
+}
