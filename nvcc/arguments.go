@@ -5,7 +5,9 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/kernelc/kernelc/internal/cuda"
@@ -15,7 +17,7 @@ import (
 const (
 	imageFile     = "image"
 	responseFile  = "options"
-	renderingFile = "rendering"
+	renderingFile = "rendering.gpu"
 )
 
 // shellActive are the characters by which a word makes a shell run a command or
@@ -129,6 +131,9 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 	}
 	if job.File != "" && !w.direct {
 		forced = append(slices.Clone(forced), job.File)
+		if !filepath.IsAbs(job.File) && undot(job.File) == job.File && t.mapsMacros() {
+			a.addHost("-fmacro-prefix-map=./=") // -include puts this before __FILE__
+		}
 	}
 	a.addGroup(slices.Concat(groups["-U"], groups["-D"], pairs("-D", job.Defines...)))
 	a.addGroup(append(pairs("-I", include...), groups["-I"]...))
@@ -145,7 +150,7 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 	if !w.direct {
 		a.addDisguise(w)
 	}
-	if len(job.Names) > 0 {
+	if len(job.Names) > 0 && (job.Format == PTX || job.Format == LTOIR) { // for the others nvcc asks for it
 		a.add("-Xcicc", fmt.Sprintf("--gen_device_file_name,%[1]s,--gen_c_file_name,%[1]s.c,--stub_file_name,%[1]s.stub", w.path(renderingFile)))
 	}
 	if t.Scripted {
@@ -214,9 +219,13 @@ func (a *arguments) addDisguise(w *workspace) {
 		sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", w.job.Source, w.job.Defines, w.job.Names))
 		a.add("-Xcicc", fmt.Sprint("--frandom-seed,", binary.BigEndian.Uint32(sum[:])>>1))
 	}
-	if file := w.job.File; file != "" && !strings.HasPrefix(file, "/") && !strings.HasPrefix(file, "./") {
-		a.addHost("-fmacro-prefix-map=./=") // -include puts this before a relative path
-	}
+	a.addHost("-Wno-builtin-macro-redefined", "-D__BASE_FILE__="+cString(w.name()))
+}
+
+// mapsMacros reports whether the host compiler has -fmacro-prefix-map, which came with gcc 8.
+func (t *Toolchain) mapsMacros() bool {
+	version, _ := strconv.Atoi(valueAfter(t.Settings, roleCICC+": --gnu_version=")) // none for clang
+	return !t.GCC || version >= 80000
 }
 
 // formatResponse quotes words as gcc and clang read them.

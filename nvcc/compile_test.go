@@ -32,12 +32,12 @@ func TestFileGivesTheBytesOfPlainNVCC(t *testing.T) {
 			job := fileJob(t, format, "my src/k.cu", saxpy+revealing)
 			testenv.WriteFile(t, filepath.Join(job.Dir, "inc/h.h"), twice)
 			job.Include, job.Defines, job.Options = []string{"inc"}, []string{"A=1"}, []string{"-lineinfo"}
-			want, _ := plainNVCC(t, toolchain, job.Dir, append(args, "-arch=sm_90", "-Iinc", "-DA=1", "-lineinfo", job.File)...)
+			want, log := plainNVCC(t, toolchain, job.Dir, append(args, "-arch=sm_90", "-Iinc", "-DA=1", "-lineinfo", job.File)...)
 
 			out := compile(t, toolchain, job)
 			assert.True(t, string(want) == string(out.Image), format)
 			assert.Equal(t, []string{"inc/h.h"}, usersFiles(toolchain, out))
-			assert.Empty(t, out.Log)
+			assert.Equal(t, log, out.Log)
 			entries, err := os.ReadDir(job.Dir)
 			require.NoError(t, err)
 			assert.Len(t, entries, 2, "the working directory gained a file")
@@ -54,8 +54,7 @@ func TestTextGivesTheSameBytesInAnyScratchDirectory(t *testing.T) {
 	}{{Cubin, nil}, {Cubin, []string{"-G"}}, {LTOIR, nil}, {Fatbin, []string{"-lineinfo", "-no-compress"}}, {Preprocessed, nil}} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()
-			job := textJob(t, c.format, revealing+"__device__ const char *base() { return __BASE_FILE__; }\n")
-			job.Source = []byte(strings.Replace(string(job.Source), "__device__ const", "static __attribute__((used)) __device__ const", 1))
+			job := textJob(t, c.format, revealing+"static __global__ void base(const char **p) { *p = __BASE_FILE__; }\n")
 			job.Headers, job.Options = map[string][]byte{"h.h": []byte(twice)}, c.options
 			first := compile(t, toolchain, job)
 			if c.options == nil {

@@ -2,7 +2,6 @@ package nvcc
 
 import (
 	"fmt"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -39,11 +38,11 @@ func (w *workspace) symbols() (map[string]string, error) {
 	if len(w.job.Names) == 0 {
 		return nil, nil
 	}
-	text, err := os.ReadFile(w.path(renderingFile))
-	if err != nil {
+	renderings, err := w.kept(".gpu")
+	if len(renderings) == 0 {
 		return nil, &ToolchainError{Problem: "cicc did not report the names", Hint: "use the nvrtc back end", Err: err}
 	}
-	found := parseSymbols(string(text))
+	found := parseSymbols(renderings[0])
 	symbols := make(map[string]string, len(w.job.Names))
 	for i, name := range w.job.Names {
 		if symbols[name] = found[i]; found[i] == "" {

@@ -2,37 +2,27 @@ package nvcc
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 )
 
 // read returns the files that the preprocessor read, for all architectures.
 func (t *Toolchain) read(w *workspace) ([]string, error) {
-	entries, err := os.ReadDir(w.root)
+	lists, err := w.kept(".d")
 	if err != nil {
 		return nil, err
 	}
 	respell := t.respeller()
 	seen := map[string]bool{undot(w.job.File): true}
 	var files []string
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) != ".d" {
-			continue
-		}
-		text, err := os.ReadFile(w.path(entry.Name()))
-		if err != nil {
-			return nil, err
-		}
-		for _, file := range parseDependencies(string(text)) {
+	for _, list := range lists {
+		for _, file := range parseDependencies(list) {
 			if !seen[file] && !strings.HasPrefix(file, w.root+"/") {
 				seen[file] = true
 				files = append(files, respell(file))
 			}
 		}
 	}
-	if len(files) == 0 && !slices.Contains(w.job.Options, "-x") { // nvcc itself includes cuda_runtime.h
+	if len(lists) == 0 {
 		return nil, errors.New("the host compiler ignored -MD")
 	}
 	return files, nil

@@ -94,6 +94,25 @@ func (w *workspace) fill() error {
 	return writeFile(w.input(), append(text, instantiations(w.job.Names)...))
 }
 
+// kept returns the text of each file with the extension that nvcc left behind.
+func (w *workspace) kept(extension string) ([]string, error) {
+	entries, err := os.ReadDir(w.root)
+	if err != nil {
+		return nil, err
+	}
+	var texts []string
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == extension {
+			text, err := os.ReadFile(w.path(entry.Name()))
+			if err != nil {
+				return nil, err
+			}
+			texts = append(texts, string(text))
+		}
+	}
+	return texts, nil
+}
+
 func writeFile(path string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
