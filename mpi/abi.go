@@ -34,7 +34,7 @@ type constants struct {
 	world, self, byteType, infoNull, errorsReturn handle
 
 	anySource, anyTag                int
-	typeShared, errTruncate          int
+	typeShared                       int
 	threadSerialized, threadMultiple int
 	sourceField                      int // of MPI_SOURCE in a rawStatus; MPI_TAG follows it
 	handleSize                       int
@@ -45,18 +45,18 @@ func constantsOf(abi ABI, so *dl.Library) (constants, error) {
 	case MPICH:
 		return constants{
 			world: 0x44000000, self: 0x44000001, byteType: 0x4c00010d, infoNull: 0x1c000000, errorsReturn: 0x54000001,
-			anySource: -2, anyTag: -1, typeShared: 1, errTruncate: 14,
+			anySource: -2, anyTag: -1, typeShared: 1,
 			threadSerialized: 2, threadMultiple: 3, sourceField: 2, handleSize: 4,
 		}, nil
 	case Standard:
 		return constants{
 			world: 0x101, self: 0x102, byteType: 0x247, infoNull: 0x130, errorsReturn: 0x143,
-			anySource: -1, anyTag: -2, typeShared: 221, errTruncate: 15,
+			anySource: -1, anyTag: -2, typeShared: 221,
 			threadSerialized: 2048, threadMultiple: 4096, handleSize: 8,
 		}, nil
 	default:
 		c := constants{
-			anySource: -1, anyTag: -1, typeShared: 0, errTruncate: 15,
+			anySource: -1, anyTag: -1, typeShared: 0,
 			threadSerialized: 2, threadMultiple: 3, handleSize: 8,
 		}
 		for name, h := range map[string]*handle{

@@ -114,7 +114,7 @@ func (c *Comm) Gather(ctx context.Context, data []byte, root int) ([][]byte, err
 		for rank := range len(slots) / slotSize {
 			s := slotOf(slots, rank)
 			if parts = append(parts, s.take()); !s.whole() {
-				long = append(long, c.private.Irecv(parts[rank], rank, 0))
+				long = append(long, c.private.expect(parts[rank], rank))
 			}
 		}
 		return parts, waitAll(ctx, long)
@@ -153,7 +153,7 @@ func (c *Comm) Scatter(ctx context.Context, parts [][]byte, root int) ([]byte, e
 		data := mine.take()
 		var long []*Request
 		if !mine.whole() {
-			long = append(long, c.private.Irecv(data, root, 0))
+			long = append(long, c.private.expect(data, root))
 		}
 		for rank := range len(slots) / slotSize {
 			if !slotOf(slots, rank).whole() {
@@ -180,6 +180,16 @@ func (c *Comm) exchangeSlots(ctx context.Context, f function, send, recv []byte,
 	l := c.job.lib
 	return c.run(ctx, 0, func(r *Request) error {
 		return l.call(f, pin(r, send), slotSize, l.byteType, pin(r, recv), slotSize, l.byteType, uintptr(root), c.handle, r.out())
+	})
+}
+
+// expect begins to receive a long part. Its length is known, so MPI can do the matching.
+func (c *Comm) expect(part []byte, source int) *Request {
+	l := c.job.lib
+	return c.begin(&Request{size: len(part)}, func(r *Request) error {
+		return c.job.withType(len(part), func(count uintptr, datatype handle) error {
+			return l.call(l.irecv, pin(r, part), count, datatype, uintptr(source), 0, c.handle, r.out())
+		})
 	})
 }
 

@@ -147,8 +147,8 @@ func (c *Comm) derive(ctx context.Context, member bool, create func(*handle) err
 }
 
 // Close releases the communicator, once any collective on it has returned.
-// Transfers that have begun still complete. Closing again, or closing the nil
-// that [Comm.Split] can return, does nothing.
+// Receives that no message has matched fail; other transfers still complete.
+// Closing again, or closing the nil that [Comm.Split] can return, does nothing.
 func (c *Comm) Close() error {
 	if c == nil {
 		return nil
@@ -158,6 +158,7 @@ func (c *Comm) Close() error {
 	children := errors.Join(c.node.Close(), c.leaders.Close(), c.private.Close())
 	err := c.do(func() error {
 		c.closed = true
+		withdraw(func(r *Request) bool { return r.wants.comm == c }, ErrClosed)
 		if c.broken { // MPI is still using it
 			return nil
 		}

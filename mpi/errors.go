@@ -36,11 +36,6 @@ func (e *MismatchError) Error() string {
 type Error struct {
 	Call    string // such as "MPI_Isend"
 	Message string // the library's own text
-
-	truncated bool
 }
 
 func (e *Error) Error() string { return e.Call + ": " + e.Message }
-
-// Is lets a truncated receive match [ErrTruncated].
-func (e *Error) Is(target error) bool { return e.truncated && target == ErrTruncated }

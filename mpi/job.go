@@ -21,6 +21,7 @@ var process struct {
 	finalized bool
 	loaded    []*dl.Library
 	pending   map[*Request]struct{} // keeps alive what MPI may still touch
+	unmatched []*Request            // receives that wait for a message, oldest first
 	bind      func()                // of the pending requests on device memory
 	bound     int                   // their number
 }
@@ -200,6 +201,7 @@ func (j *Job) Finalize(ctx context.Context) error {
 		return ErrClosed
 	}
 	j.closed = true
+	withdraw(func(r *Request) bool { return r.job == j }, ErrClosed)
 	if j.home != nil {
 		err = errors.Join(err, j.stop())
 	}

@@ -24,12 +24,12 @@ type library struct {
 	abi     ABI
 	version string // all that MPI_Get_library_version says
 
-	initThread, initialized, queryThread, finalize, finalized, abort      function
-	errorString, errorClass, setErrhandler                                function
-	commRank, commSize, commIdup, commSplit, commSplitType, commFree      function
-	isend, irecv, improbe, imrecv, test, cancel, testCancelled, getLength function
-	ibarrier, ibcast, igather, iscatter, iallgather, iallgatherv          function
-	typeContiguous, typeStruct, typeCommit, typeFree                      function
+	initThread, initialized, queryThread, finalize, finalized, abort function
+	errorString, setErrhandler                                       function
+	commRank, commSize, commIdup, commSplit, commSplitType, commFree function
+	isend, irecv, iprobe, test, getLength                            function
+	ibarrier, ibcast, igather, iscatter, iallgather, iallgatherv     function
+	typeContiguous, typeStruct, typeCommit, typeFree                 function
 }
 
 // load opens the library at path, which may be a bare soname. The caller holds
@@ -69,7 +69,6 @@ func (l *library) bind() (err error) {
 		"MPI_Finalized":           &l.finalized,
 		"MPI_Abort":               &l.abort,
 		"MPI_Error_string":        &l.errorString,
-		"MPI_Error_class":         &l.errorClass,
 		"MPI_Comm_set_errhandler": &l.setErrhandler,
 		"MPI_Comm_rank":           &l.commRank,
 		"MPI_Comm_size":           &l.commSize,
@@ -79,11 +78,8 @@ func (l *library) bind() (err error) {
 		"MPI_Comm_free":           &l.commFree,
 		"MPI_Isend":               &l.isend,
 		"MPI_Irecv":               &l.irecv,
-		"MPI_Improbe":             &l.improbe,
-		"MPI_Imrecv":              &l.imrecv,
 		"MPI_Test":                &l.test,
-		"MPI_Cancel":              &l.cancel,
-		"MPI_Test_cancelled":      &l.testCancelled,
+		"MPI_Iprobe":              &l.iprobe,
 		"MPI_Get_elements_x":      &l.getLength,
 		"MPI_Ibarrier":            &l.ibarrier,
 		"MPI_Ibcast":              &l.ibcast,
@@ -150,10 +146,9 @@ func (l *library) call(f function, args ...uintptr) error {
 		return nil
 	}
 	var text [1024]byte
-	var length, class int32
+	var length int32
 	l.errorString.invoke(uintptr(code), uintptr(unsafe.Pointer(&text)), uintptr(unsafe.Pointer(&length)))
-	l.errorClass.invoke(uintptr(code), uintptr(unsafe.Pointer(&class)))
-	return &Error{Call: f.name, Message: dl.GoString(&text[0]), truncated: int(class) == l.errTruncate}
+	return &Error{Call: f.name, Message: dl.GoString(&text[0])}
 }
 
 // query calls a function whose only parameter is an int result, and that cannot fail.

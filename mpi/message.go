@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"math"
 	"unsafe"
-
-	"github.com/kernelc/kernelc/internal/backoff"
 )
 
 // Wildcards for the source and the tag of a receive.
@@ -28,58 +26,36 @@ func (c *Comm) Send(ctx context.Context, data []byte, dest, tag int) error {
 // Recv receives one message of any length. If the context ends before a message
 // arrives, none is consumed; if it ends in the middle of one, that one is lost.
 func (c *Comm) Recv(ctx context.Context, source, tag int) ([]byte, Status, error) {
-	l := c.job.lib
-	source, tag, err := c.envelope(source, tag, true)
+	if err := ctx.Err(); err != nil {
+		return nil, Status{}, err
+	}
+	r := c.post(&Request{anyLength: true}, source, tag)
+	status, err := r.Wait(ctx)
+	if err != nil && ctx.Err() != nil {
+		r.Cancel()
+		if done, late, failure := r.poll(); done && failure == nil {
+			status, err = late, nil // it arrived just as the context ended
+		}
+	}
 	if err != nil {
 		return nil, Status{}, err
 	}
-	var probe struct {
-		found   int32
-		message handle
-		raw     rawStatus
-	}
-	var status Status
-	for poller := (backoff.Poller{}); ; poller.Pause() {
-		if err := ctx.Err(); err != nil {
-			return nil, Status{}, err
-		}
-		err := c.do(func() error {
-			err := l.call(l.improbe, uintptr(source), uintptr(tag), c.handle,
-				uintptr(unsafe.Pointer(&probe.found)), uintptr(unsafe.Pointer(&probe.message)), uintptr(unsafe.Pointer(&probe.raw)))
-			if err == nil && probe.found != 0 {
-				status, err = l.decode(&probe.raw)
-			}
-			return err
-		})
-		if err != nil {
-			return nil, Status{}, err
-		}
-		if probe.found != 0 {
-			break
-		}
-	}
-	data := make([]byte, status.Len)
-	_, err = c.job.begin(&Request{size: len(data)}, func(r *Request) error {
-		return c.job.withType(len(data), func(count uintptr, datatype handle) error {
-			return l.call(l.imrecv, pin(r, data), count, datatype, uintptr(unsafe.Pointer(&probe.message)), r.out())
-		})
-	}).Wait(ctx)
-	if err != nil {
-		return nil, Status{}, err
-	}
-	return data, status, nil
+	return r.data, status, nil
 }
 
 // Isend begins to send data to a rank.
 func (c *Comm) Isend(data []byte, dest, tag int) *Request {
 	r := &Request{size: len(data)}
-	return c.transfer(r, pin(r, data), dest, tag)
+	r.addr = pin(r, data)
+	return c.send(r, dest, tag)
 }
 
-// Irecv begins to receive a message into buf. A longer one fails with [ErrTruncated].
+// Irecv begins to receive a message into buf. A longer one is dropped, leaves
+// buf as it was, and fails with [ErrTruncated].
 func (c *Comm) Irecv(buf []byte, source, tag int) *Request {
-	r := &Request{size: len(buf), receiving: true}
-	return c.transfer(r, pin(r, buf), source, tag)
+	r := &Request{size: len(buf)}
+	r.addr = pin(r, buf)
+	return c.post(r, source, tag)
 }
 
 // DeviceMemory is memory on a GPU. A library without [CUDASupport] crashes on
@@ -94,45 +70,33 @@ type DeviceMemory struct {
 
 // IsendDevice is [Comm.Isend] from device memory.
 func (c *Comm) IsendDevice(m DeviceMemory, dest, tag int) *Request {
-	return c.transfer(&Request{size: m.Len, bind: m.Bind}, m.Addr, dest, tag)
+	return c.send(&Request{addr: m.Addr, size: m.Len, bind: m.Bind}, dest, tag)
 }
 
 // IrecvDevice is [Comm.Irecv] into device memory.
 func (c *Comm) IrecvDevice(m DeviceMemory, source, tag int) *Request {
-	return c.transfer(&Request{size: m.Len, bind: m.Bind, receiving: true}, m.Addr, source, tag)
+	return c.post(&Request{addr: m.Addr, size: m.Len, bind: m.Bind}, source, tag)
 }
 
-func (c *Comm) transfer(r *Request, addr uintptr, peer, tag int) *Request {
+func (c *Comm) send(r *Request, dest, tag int) *Request {
 	l := c.job.lib
-	f := l.isend
-	if r.receiving {
-		f = l.irecv
-	}
 	return c.begin(r, func(r *Request) error {
-		peer, tag, err := c.envelope(peer, tag, r.receiving)
-		if err != nil {
+		if err := c.checkEnvelope(dest, tag); err != nil {
 			return err
 		}
 		return c.job.withType(r.size, func(count uintptr, datatype handle) error {
-			return l.call(f, addr, count, datatype, uintptr(peer), uintptr(tag), c.handle, r.out())
+			return l.call(l.isend, r.addr, count, datatype, uintptr(dest), uintptr(tag), c.handle, r.out())
 		})
 	})
 }
 
-// envelope checks a peer and a tag, since libraries give negative ones meanings
-// of their own or do not check at all, and translates the wildcards.
-func (c *Comm) envelope(peer, tag int, receiving bool) (int, int, error) {
-	if receiving && peer == AnySource {
-		peer = c.job.lib.anySource
-	} else if err := c.checkRank(peer); err != nil {
-		return 0, 0, err
+// checkEnvelope is needed because libraries give negative peers and tags
+// meanings of their own, or are built not to check at all.
+func (c *Comm) checkEnvelope(peer, tag int) error {
+	if tag < 0 || tag > math.MaxInt32 {
+		return fmt.Errorf("MPI tag %d is out of range", tag)
 	}
-	if receiving && tag == AnyTag {
-		tag = c.job.lib.anyTag
-	} else if tag < 0 || tag > math.MaxInt32 {
-		return 0, 0, fmt.Errorf("MPI tag %d is out of range", tag)
-	}
-	return peer, tag, nil
+	return c.checkRank(peer)
 }
 
 // withType calls f with a count and a datatype that together mean n bytes. For

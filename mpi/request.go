@@ -1,8 +1,10 @@
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"runtime"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -20,49 +22,75 @@ type Status struct {
 // transfer that could not begin reports that through them too.
 type Request struct {
 	job       *Job
-	size      int // of the buffer, in bytes
-	receiving bool
+	addr      uintptr // of a message's buffer
+	size      int     // of the buffer, in bytes
 	bind      func()
 	pins      runtime.Pinner
+	wants     pattern     // of a receive
+	anyLength bool        // a receive without a buffer
+	long      atomic.Bool // MPI is moving a long message for it
 
-	// MPI writes these.
+	// These are guarded by the process lock.
+	state  state
 	handle handle
 	flag   int32
 	raw    rawStatus
-
-	// These are guarded by the process lock.
-	done   bool
+	data   []byte // a message that had no buffer, or did not fit it
 	status Status
 	err    error
 }
 
+type state int
+
+const (
+	unmatched state = iota // MPI does not know of it yet
+	moving
+	ended
+)
+
 // begin runs start, which must call MPI to fill in r.handle.
 func (j *Job) begin(r *Request, start func(*Request) error) *Request {
 	r.job = j
-	err := j.do(func() (err error) {
-		if r.bind != nil {
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			r.bind()
-		}
-		if err := start(r); err != nil {
-			return err
-		}
-		if process.pending == nil {
-			process.pending = make(map[*Request]struct{})
-		}
-		process.pending[r] = struct{}{}
-		if r.bind != nil {
-			process.bind = r.bind
-			process.bound++
-		}
-		return nil
-	})
-	if err != nil {
-		r.pins.Unpin()
-		r.done, r.err = true, err
+	if err := j.do(func() error { return r.start(start) }); err != nil {
+		r.end(err)
 	}
 	return r
+}
+
+// start hands r to MPI. The caller is in [Job.do].
+func (r *Request) start(start func(*Request) error) error {
+	if r.bind != nil {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		r.bind()
+	}
+	if err := start(r); err != nil {
+		return err
+	}
+	r.state = moving
+	if process.pending == nil {
+		process.pending = make(map[*Request]struct{})
+	}
+	process.pending[r] = struct{}{}
+	if r.bind != nil {
+		process.bind = r.bind
+		process.bound++
+	}
+	return nil
+}
+
+// end records the outcome, unless r is already known to fail, and gives the buffers back.
+func (r *Request) end(err error) {
+	if r.state == moving {
+		delete(process.pending, r)
+		if r.bind != nil {
+			if process.bound--; process.bound == 0 {
+				process.bind = nil
+			}
+		}
+	}
+	r.state, r.err = ended, cmp.Or(r.err, err)
+	r.pins.Unpin()
 }
 
 // pin lends MPI a slice until r ends, and returns its address.
@@ -86,45 +114,23 @@ func (r *Request) Test() bool {
 
 func (r *Request) poll() (done bool, status Status, err error) {
 	closed := r.job.do(func() error {
-		if !r.done {
+		// A peer may have to finish a send before it gets to what r waits for.
+		matchReceives()
+		if r.state == moving {
 			l := r.job.lib
 			err := l.call(l.test, r.out(), uintptr(unsafe.Pointer(&r.flag)), uintptr(unsafe.Pointer(&r.raw)))
 			if err != nil || r.flag != 0 {
-				r.finish(err)
+				r.end(err)
 			}
 		}
-		done, status, err = r.done, r.status, r.err
+		done, status, err = r.state == ended, r.status, r.err
+		r.long.Store(r.state == moving && r.size >= longMessage)
 		return nil
 	})
 	if closed != nil {
 		return true, Status{}, closed
 	}
 	return done, status, err
-}
-
-func (r *Request) finish(err error) {
-	l := r.job.lib
-	if err == nil && r.receiving {
-		if l.testCancelled.invoke(uintptr(unsafe.Pointer(&r.raw)), uintptr(unsafe.Pointer(&r.flag))); r.flag != 0 {
-			err = context.Canceled
-		} else {
-			r.status, err = l.decode(&r.raw)
-		}
-	}
-	r.done, r.err = true, err
-	r.pins.Unpin()
-	delete(process.pending, r)
-	if r.bind != nil {
-		if process.bound--; process.bound == 0 {
-			process.bind = nil
-		}
-	}
-}
-
-func (l *library) decode(raw *rawStatus) (Status, error) {
-	var length int64
-	err := l.call(l.getLength, uintptr(unsafe.Pointer(raw)), l.byteType, uintptr(unsafe.Pointer(&length)))
-	return Status{Source: int(raw.fields[l.sourceField]), Tag: int(raw.fields[l.sourceField+1]), Len: int(length)}, err
 }
 
 // A library moves a long message piece by piece, and only while it is polled.
@@ -143,7 +149,7 @@ func (r *Request) Wait(ctx context.Context) (Status, error) {
 		if done, status, err := r.poll(); done {
 			return status, err
 		}
-		if r.size >= longMessage && time.Since(start) > busyPoll {
+		if r.long.Load() && time.Since(start) > busyPoll {
 			poller.Reset()
 		}
 		if err := ctx.Err(); err != nil {
@@ -156,10 +162,7 @@ func (r *Request) Wait(ctx context.Context) (Status, error) {
 // Cancel withdraws a receive that no message has matched yet; [Request.Wait]
 // then returns [context.Canceled]. On any other transfer it has no effect.
 func (r *Request) Cancel() {
-	_ = r.job.do(func() error { // whatever fails here, Wait reports
-		if r.receiving && !r.done {
-			r.job.lib.cancel.invoke(r.out())
-		}
-		return nil
-	})
+	process.Lock()
+	defer process.Unlock()
+	withdraw(func(other *Request) bool { return other == r }, context.Canceled)
 }
