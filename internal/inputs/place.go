@@ -1,0 +1,128 @@
+package inputs
+
+import (
+	"slices"
+
+	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/internal/wire"
+)
+
+// A zone is a stretch of the search path. Only in the first is the order sure:
+// the others interleave with the toolchain's directories, so all are searched.
+type zone int
+
+const (
+	zoneBeside zone = iota // the directory of the including file
+	zoneInclude
+	zoneLate // -I after a directory of the toolchain
+	zonePath // CPATH
+	zoneSystem
+	zoneSystemPath // CPLUS_INCLUDE_PATH
+	zoneToolchain
+)
+
+type searchDir struct {
+	path string // as spelled
+	zone zone
+}
+
+// A Place is where a recipe is run: a search path, and the source and working
+// directory that some searches start from.
+type Place struct {
+	workDir, source string
+	dirs            []searchDir
+	// named lists the toolchain's directories that the user's search path names too.
+	named []int
+}
+
+// Env holds the directories that the environment adds to the search path.
+type Env struct{ Plain, System []string }
+
+// A System is the toolchain's part of the search path.
+type System struct {
+	// Forced are the headers that the compiler includes by itself.
+	Forced []string
+	// Builtins are headers without a file, found after all others.
+	Builtins map[string][]byte
+
+	place  Place
+	inodes []inode
+}
+
+// NewSystem describes a toolchain that searches dirs.
+func NewSystem(dirs, forced []string, builtins map[string][]byte) *System {
+	s := &System{Forced: forced, Builtins: builtins}
+	for _, dir := range dirs {
+		s.place.dirs = append(s.place.dirs, searchDir{dir, zoneToolchain})
+		s.inodes = append(s.inodes, StampOf(dir).inode())
+	}
+	return s
+}
+
+// Place returns where the toolchain's recipes are run.
+func (s *System) Place() *Place { return &s.place }
+
+// PlaceOf returns where a job's own recipes are run. Directories of the
+// toolchain are left out, however the job comes to name them: environment
+// modules like to put them in CPATH. With a nil System they are told by their look.
+func PlaceOf(job *cuda.Job, env Env, sys *System) *Place {
+	p := &Place{workDir: job.Dir, source: job.File}
+	add := func(dirs []string, z zone) {
+		for _, dir := range dirs {
+			if i, ok := sys.index(join(job.Dir, dir)); !ok {
+				p.dirs = append(p.dirs, searchDir{dir, z})
+			} else {
+				p.named = append(p.named, i)
+				z = max(z, zoneLate)
+			}
+		}
+	}
+	add(job.Include, zoneInclude)
+	add(env.Plain, zonePath)
+	add(job.SystemInclude, zoneSystem)
+	add(env.System, zoneSystemPath)
+	return p
+}
+
+func (s *System) index(dir string) (int, bool) {
+	if s == nil {
+		return 0, dir == "/usr/include" || isToolkitInclude(dir) || isCCCL(dir)
+	}
+	stamp := StampOf(dir)
+	i := slices.Index(s.inodes, stamp.inode())
+	return i, stamp.dir() && i >= 0
+}
+
+func isToolkitInclude(dir string) bool {
+	return StampOf(join(dir, "cuda_runtime_api.h")).regular() && StampOf(join(dir, "driver_types.h")).regular()
+}
+
+func isCCCL(dir string) bool {
+	parent, base := split(dir)
+	return base == "cccl" && isToolkitInclude(parent)
+}
+
+// Bare reports whether the place has no path at all, so that only a search by
+// absolute name could find a file.
+func (p *Place) Bare() bool { return p.workDir == "" && len(p.dirs) == 0 && len(p.named) == 0 }
+
+// ID stands for the paths of the place.
+func (p *Place) ID() wire.Digest {
+	w := wire.Labelled("place")
+	w.String(p.workDir)
+	w.String(p.source)
+	wire.List(&w, p.dirs, func(d searchDir) { w.String(d.path); w.Int(int(d.zone)) })
+	return w.Sum()
+}
+
+// Seen returns the toolchain's sum as seen from this place. Naming one of the
+// toolchain's directories can change the order in which they are searched.
+func (p *Place) Seen(systemSum wire.Digest) wire.Digest {
+	if len(p.named) == 0 {
+		return systemSum
+	}
+	w := wire.Labelled("named")
+	w.Digest(systemSum)
+	wire.List(&w, p.named, w.Int)
+	return w.Sum()
+}

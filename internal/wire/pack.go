@@ -1,0 +1,42 @@
+package wire
+
+import (
+	"bytes"
+	"compress/flate"
+	"io"
+)
+
+const (
+	// Below packFrom bytes, inflating takes longer than reading what it saves.
+	packFrom    = 8 << 10
+	maxUnpacked = 1 << 30
+)
+
+// Pack compresses data if it is long:
+//
+//	packed = 0x00 data | 0x01 DEFLATE(data)
+func Pack(data []byte) []byte {
+	if len(data) < packFrom {
+		return append([]byte{0}, data...)
+	}
+	// With a valid level, and writing to memory, none of these calls can fail.
+	buf := bytes.NewBuffer([]byte{1})
+	z, _ := flate.NewWriter(buf, flate.DefaultCompression)
+	_, _ = z.Write(data)
+	_ = z.Close()
+	return buf.Bytes()
+}
+
+// Unpack returns a Reader of what Pack was given.
+func Unpack(packed []byte) *Reader {
+	if len(packed) > 0 && packed[0] == 0 {
+		return NewReader(packed[1:])
+	}
+	if len(packed) > 0 && packed[0] == 1 {
+		data, err := io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(packed[1:])), maxUnpacked))
+		if err == nil {
+			return NewReader(data)
+		}
+	}
+	return &Reader{bad: true}
+}
