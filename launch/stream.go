@@ -21,11 +21,18 @@ type Stream struct {
 func (d *Device) Stream() *Stream { return d.stream }
 
 // NewStream creates a stream.
-func (d *Device) NewStream() (*Stream, error) {
+func (d *Device) NewStream() (*Stream, error) { return d.newStream(0) }
+
+// NewNonBlockingStream creates a stream that runs beside the default stream too.
+func (d *Device) NewNonBlockingStream() (*Stream, error) { return d.newStream(streamNonBlocking) }
+
+const streamNonBlocking = 1 // CU_STREAM_NON_BLOCKING
+
+func (d *Device) newStream(flags uintptr) (*Stream, error) {
 	s := new(Stream)
 	var err error
 	s.res, err = d.create("stream",
-		func() error { return d.api.createStream.call(uintptr(unsafe.Pointer(&s.handle)), 0) },
+		func() error { return d.api.createStream.call(uintptr(unsafe.Pointer(&s.handle)), flags) },
 		func() error { return d.api.destroyStream.call(s.handle) })
 	if err != nil {
 		return nil, fmt.Errorf("create a stream on %v: %w", d, err)

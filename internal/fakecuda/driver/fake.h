@@ -1,0 +1,71 @@
+// What the parts of the stand-in driver share. It is built against the real
+// cuda.h, so a signature or constant that differs from the driver's is an error.
+#define _GNU_SOURCE
+#include <cuda.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#undef cuDeviceGetUuid
+#undef cuEventElapsedTime
+
+enum { MAX_DEVICES = 16, MULTIPROCESSORS = 4, MAX_SHARED = 100 << 10 };
+
+// A handle is one of a list that only grows, so a stale one is always recognised.
+struct handle {
+  struct handle *next;
+  CUcontext context;
+  bool destroyed;
+};
+
+struct CUstream_st {
+  struct handle handle;
+  bool blocking;
+  struct op *first, *last;
+  uint64_t queued, done, polled; // counts of operations
+};
+
+struct CUctx_st {
+  int index, sm, retained; // index is among all devices, visible or not
+  size_t used;
+  CUresult fault; // sticky, as after a real kernel's
+  struct CUstream_st legacy;
+};
+
+struct op {
+  struct op *next;
+  CUresult (*run)(struct op *);
+  void *dst, *src, *owned; // owned is freed with the operation
+  size_t size;
+};
+
+// The order of the fields is that of fakecuda.Counts.
+extern struct counts {
+  int64_t contexts, allocations, imports, pinned_bytes, streams, events, modules, launches;
+} counts;
+
+extern __thread CUcontext current;
+extern bool stalled;
+
+const char *setting(const char *name);
+const char *home(void);
+void *new_handle(struct handle **list, size_t size);
+bool is_live(struct handle *list, const void *handle);
+CUstream resolve(CUstream stream); // NULL unless it is a live stream of the current context
+void enqueue(CUstream stream, struct op op);
+CUresult finish(CUstream stream);
+void expose_memory(bool accessible);
+void add_global(void *address, size_t size);
+
+// Every entry point begins with one of these: they take the one lock until it
+// returns, and fail as the test has asked.
+enum need { NOTHING, INIT, CONTEXT };
+CUresult enter(const char *function, enum need need);
+void leave(CUresult *unused);
+#define ENTER(need)                                                          \
+  __attribute__((cleanup(leave))) CUresult entered = enter(__func__, need); \
+  if (entered) return entered
+#define CHECK(condition, error) \
+  if (!(condition)) return CUDA_ERROR_##error
