@@ -1,0 +1,116 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/viper"
+)
+
+const envPrefix = "KERNELC_"
+
+// Read returns the settings. Its error matches compiler.ErrInvalid and names
+// each wrong one. The others are returned even then, so that a rank can still
+// load MPI and tell its job what went wrong.
+func Read() (Settings, error) {
+	s := Settings{Log: slog.LevelWarn}
+	files, err := findFiles()
+	faults := []error{err}
+
+	v := viper.New()
+	v.SetEnvPrefix(strings.TrimSuffix(envPrefix, "_"))
+	v.AutomaticEnv()
+	for _, path := range files {
+		values, err := readFile(path)
+		if err == nil {
+			s.Files = append(s.Files, path)
+			err = v.MergeConfigMap(values)
+		}
+		faults = append(faults, err)
+	}
+
+	for _, setting := range s.table() {
+		var val value
+		switch found := v.Get(setting.key).(type) {
+		case value:
+			val = found
+		case string:
+			val = value{text: found, place: envPrefix + strings.ToUpper(setting.key)}
+		default:
+			continue
+		}
+		faults = append(faults, setting.apply(val))
+	}
+	if err := errors.Join(faults...); err != nil {
+		return s, invalidError{err}
+	}
+	return s, nil
+}
+
+// value is a setting as typed.
+type value struct {
+	text string
+	// place names the variable, or the file, line and key.
+	place string
+	// dir is what a relative path is relative to; "" is the working directory.
+	dir string
+}
+
+// setting ties a key to the field of Settings that it fills.
+type setting struct {
+	key string
+	set func(value) error
+}
+
+func (s setting) apply(v value) error {
+	if err := s.set(v); err != nil {
+		return fmt.Errorf("%s: %w", v.place, err)
+	}
+	return nil
+}
+
+func (s *Settings) table() []setting {
+	return []setting{
+		{"cache_dir", into(&s.CacheDir, parsePath)},
+		{"shared_dir", into(&s.SharedDir, parsePath)},
+		{"remote", into(&s.Remote, parseURL)},
+		{"remote_token", into(&s.RemoteToken, parseText)},
+		{"max_size", into(&s.MaxSize, parseSize)},
+		{"max_entries", into(&s.MaxEntries, parseCount)},
+		{"nvcc", into(&s.NVCC, parseProgram)},
+		{"nvrtc", into(&s.NVRTC, parseProgram)},
+		{"mpi_lib", into(&s.MPILib, parseProgram)},
+		{"gpu_path", into(&s.GPUPath, parseGPUPath)},
+		{"lock_wait", into(&s.LockWait, parseDuration)},
+		{"cache_only", into(&s.CacheOnly, parseBool)},
+		{"record", into(&s.Record, parsePath)},
+		{"log", into(&s.Log, parseLevel)},
+	}
+}
+
+func into[T any](field *T, parse func(value) (T, error)) func(value) error {
+	return func(v value) error {
+		parsed, err := parse(v)
+		if err == nil {
+			*field = parsed
+		}
+		return err
+	}
+}
+
+// absolute joins without cleaning, which would change what ".." means after a link.
+func absolute(dir, path string) (string, error) {
+	if strings.HasPrefix(path, "/") {
+		return path, nil
+	}
+	if dir == "" {
+		var err error
+		if dir, err = os.Getwd(); err != nil {
+			return "", fmt.Errorf("%q is relative, and the working directory is gone: %w", path, err)
+		}
+	}
+	return strings.TrimSuffix(dir, "/") + "/" + strings.TrimPrefix(path, "./"), nil
+}
