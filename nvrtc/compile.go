@@ -16,17 +16,6 @@ import (
 	"github.com/kernelc/kernelc/internal/cuda"
 )
 
-// Reuse lets compiles that begin with the same #include lines share the work of
-// parsing them. The zero value shares nothing.
-type Reuse struct {
-	// Inputs is a digest of the name and content of every file on disk that the
-	// job can read, apart from its source. Work is shared only under one digest.
-	Inputs string
-	// More says that variants of this job are coming, so that their headers are
-	// worth precompiling now and not only when the second one arrives.
-	More bool
-}
-
 // Compile compiles job.Source. When ctx ends it returns at once; the compiler
 // stops where it next can. The error is a *CompileError, a *ToolchainError or
 // the context's.
@@ -46,14 +35,18 @@ type Reuse struct {
 // in job.Dir and then as <x>. Relative paths mean job.Dir; the process's working
 // directory and environment play no part. Output.Read lists the files on disk
 // that were read.
-func (l *Library) Compile(ctx context.Context, job Job, reuse Reuse) (*Output, error) {
+//
+// Where sources begin with the same heavy #include lines, such as CUB's, the
+// second compile precompiles them for the rest. more says that such variants of
+// job are on their way, so that the first should. The output is the same.
+func (l *Library) Compile(ctx context.Context, job Job, more bool) (*Output, error) {
 	p, err := l.plan(&job)
 	if err != nil {
 		return nil, err
 	}
 	var outputs []*Output
 	for _, arch := range job.Archs {
-		output, err := l.compileFor(ctx, p, arch, reuse)
+		output, err := l.compileFor(ctx, p, arch, more)
 		if err != nil {
 			return nil, err
 		}
@@ -158,7 +151,7 @@ func (l *Library) inputOptions(job *Job) []string {
 	return options
 }
 
-func (l *Library) compileFor(ctx context.Context, p *plan, arch string, reuse Reuse) (*Output, error) {
+func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more bool) (*Output, error) {
 	u := p.unit
 	switch virtual := "--gpu-architecture=compute_" + strings.TrimPrefix(arch, "sm_"); p.job.Format {
 	case PTX:
@@ -169,7 +162,7 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, reuse Re
 		u.options = slices.Concat(u.options, []string{"--gpu-architecture=" + arch, "--ptxas-options=-v"})
 	}
 
-	r, err := l.compileWithPrefix(ctx, p.job, u, reuse)
+	r, err := l.compileWithPrefix(ctx, p.job, u, more)
 	if err != nil {
 		return nil, err
 	}
@@ -183,7 +176,7 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, reuse Re
 	if r.status != success {
 		return nil, l.failure(p, u, r.status, log)
 	}
-	output := &Output{Image: r.cubin, Log: log, Symbols: r.symbols, Spills: spills, Read: r.read}
+	output := &Output{Image: r.cubin, Log: log, Symbols: r.symbols, Spills: spills, Read: r.trace.read}
 	switch p.job.Format {
 	case PTX:
 		output.Image = r.ptx

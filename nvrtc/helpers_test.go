@@ -54,14 +54,14 @@ func as(format nvrtc.Format, job nvrtc.Job) nvrtc.Job {
 
 func compile(t testing.TB, lib *nvrtc.Library, job nvrtc.Job) *nvrtc.Output {
 	t.Helper()
-	output, err := lib.Compile(t.Context(), job, nvrtc.Reuse{})
+	output, err := lib.Compile(t.Context(), job, false)
 	require.NoError(t, err)
 	return output
 }
 
 func compileError(t testing.TB, lib *nvrtc.Library, job nvrtc.Job) *nvrtc.CompileError {
 	t.Helper()
-	_, err := lib.Compile(t.Context(), job, nvrtc.Reuse{})
+	_, err := lib.Compile(t.Context(), job, false)
 	var failure *nvrtc.CompileError
 	require.ErrorAs(t, err, &failure)
 	return failure

@@ -46,7 +46,7 @@ type prefix struct {
 	verdict verdict
 	file    *os.File
 	size    int64
-	read    []string
+	trace   trace
 }
 
 type verdict int
@@ -59,19 +59,26 @@ const (
 
 // compileWithPrefix compiles u, through a precompiled header where that pays. The
 // result is the same either way: any trouble leads to a plain compile.
-func (l *Library) compileWithPrefix(ctx context.Context, job *Job, u unit, reuse Reuse) (result, error) {
+func (l *Library) compileWithPrefix(ctx context.Context, job *Job, u unit, more bool) (result, error) {
 	text := includePrefix(u.source)
-	if text == "" || reuse.Inputs == "" || l.api.pchStatus == 0 {
+	if text == "" || l.api.pchStatus == 0 {
 		return l.runUnit(ctx, job, u, nil)
 	}
-	p := l.prefixes.find(prefixKey(job, u, text, reuse.Inputs))
+	p := l.prefixes.find(prefixKey(job, u, text))
 	select {
 	case p.turn <- struct{}{}:
 	case <-ctx.Done():
 		return result{}, context.Cause(ctx)
 	}
 	state := l.prefixes.get(p)
-	if state.file == nil && (state.verdict == worthwhile || state.verdict == unseen && reuse.More && namesHeavyLibrary(text)) {
+	if state.file != nil && !state.trace.holds() {
+		l.prefixes.update(p, func() {
+			p.drop()
+			p.verdict = unseen
+		})
+		state = l.prefixes.get(p)
+	}
+	if state.file == nil && (state.verdict == worthwhile || state.verdict == unseen && more && namesHeavyLibrary(text)) {
 		l.precompile(ctx, job, unit{name: u.name, source: text, options: u.options}, p)
 		state = l.prefixes.get(p)
 	}
@@ -83,7 +90,7 @@ func (l *Library) compileWithPrefix(ctx context.Context, job *Job, u unit, reuse
 		r, err := l.runUnit(ctx, job, with, state.file)
 		if err != nil || r.status == success && !strings.Contains(r.log, pchPath) {
 			l.logger.Debug("used a precompiled header", "name", u.name)
-			r.read = union(state.read, r.read)
+			r.trace.read = union(state.trace.read, r.trace.read)
 			return r, err
 		}
 	}
@@ -93,7 +100,7 @@ func (l *Library) compileWithPrefix(ctx context.Context, job *Job, u unit, reuse
 			switch {
 			case state.file != nil: // the fault was the header's
 				p.drop()
-			case p.verdict == unseen && r.readBytes >= heavyHeaders:
+			case p.verdict == unseen && r.trace.bytes >= heavyHeaders:
 				p.verdict = worthwhile
 			}
 		})
@@ -116,11 +123,15 @@ func (l *Library) precompile(ctx context.Context, job *Job, u unit, p *prefix) {
 		return
 	}
 	info, err := file.Stat()
-	usable := err == nil && r.pchCreated && r.readBytes >= heavyHeaders && !warnsOfParse(r.log)
+	usable := err == nil && r.pchCreated && r.trace.bytes >= heavyHeaders && !warnsOfParse(r.log)
 	l.logger.Debug("precompiled headers", "name", u.name, "usable", usable)
+	// The source itself is looked up but not read, and the next has another name.
+	if self := newView(ctx, job, nil).absolute(u.name); !r.trace.files[self].opened {
+		delete(r.trace.files, self)
+	}
 	l.prefixes.update(p, func() {
 		if p.file = file; usable {
-			p.verdict, p.size, p.read = worthwhile, info.Size(), r.read
+			p.verdict, p.size, p.trace = worthwhile, info.Size(), r.trace
 		} else {
 			p.drop()
 		}
@@ -148,13 +159,13 @@ func namesHeavyLibrary(text string) bool {
 	})
 }
 
-func prefixKey(job *Job, u unit, text, inputs string) (key [sha256.Size]byte) {
+func prefixKey(job *Job, u unit, text string) (key [sha256.Size]byte) {
 	place := path.Dir(u.name)
 	if cuda.Debug(job.Options) {
 		place = u.name
 	}
 	h := sha256.New()
-	fmt.Fprintf(h, "%q %q %q %t %q %q %q", inputs, job.Dir, place, job.File == "", text, u.options, job.Headers)
+	fmt.Fprintf(h, "%q %q %t %q %q %q", job.Dir, place, job.File == "", text, u.options, job.Headers)
 	h.Sum(key[:0])
 	return key
 }
@@ -205,11 +216,11 @@ func (c *prefixCache) close() {
 	}
 }
 
-// drop frees the header for good. A compile that has opened it keeps it until it ends, and
+// drop frees the header and asks for no other. A compile that has opened it keeps it until it ends, and
 // one that has not yet does without.
 func (p *prefix) drop() {
 	if p.file != nil {
 		p.file.Close()
 	}
-	p.verdict, p.file, p.size, p.read = useless, nil, 0, nil
+	p.verdict, p.file, p.size, p.trace = useless, nil, 0, trace{}
 }

@@ -31,8 +31,7 @@ type result struct {
 	ptx, cubin, ltoir []byte
 	symbols           map[string]string
 	pchCreated        bool
-	read              []string
-	readBytes         int64
+	trace             trace
 }
 
 // run compiles on the calling thread, which must be one of onThread's.
@@ -64,7 +63,7 @@ func (a *api) run(v *view, u unit) result {
 
 	r := result{status: call(a.compile, program, uintptr(len(u.options)), uintptr(unsafe.Pointer(cStrings(&pins, u.options))))}
 	r.log = string(trimNUL(fetch(program, a.log)))
-	r.read, r.readBytes = v.read, v.readBytes
+	r.trace = v.trace
 	if r.status != success {
 		return r
 	}

@@ -36,8 +36,7 @@ type view struct {
 	// pch is the file at pchPath, if there is one.
 	pch *os.File
 
-	read      []string // the files on disk that were opened
-	readBytes int64
+	trace trace
 }
 
 func newView(ctx context.Context, job *Job, builtins map[string][]byte) *view {
@@ -76,12 +75,11 @@ func (v *view) readFile(name string) ([]byte, error) {
 		}
 	} else if !ok {
 		var err error
-		if text, err = readRegular(full); err != nil {
+		if text, err = v.readRegular(full); err != nil {
 			return nil, err
 		}
 		v.texts[full] = text
-		v.read = append(v.read, name)
-		v.readBytes += int64(len(text))
+		v.trace.opened(name, full, text)
 	}
 	if text = bytes.TrimPrefix(text, []byte(byteOrderMark)); len(text) == 0 {
 		return v.blank[:], nil
@@ -97,8 +95,9 @@ func (v *view) inMemory(full string) ([]byte, bool) {
 }
 
 // readRegular refuses pipes and devices, on which every compile of the process would hang.
-func readRegular(name string) ([]byte, error) {
-	if !isFile(name) {
+func (v *view) readRegular(name string) ([]byte, error) {
+	var status unix.Stat_t
+	if !sight(&status, v.stat(name, &status)).present {
 		return nil, syscall.ENOENT
 	}
 	return os.ReadFile(name)
@@ -117,7 +116,9 @@ func (v *view) stat(name string, status *unix.Stat_t) error {
 		return err
 	}
 	if !strings.HasPrefix(full, viewRoot) {
-		return unix.Stat(full, status)
+		err := unix.Stat(full, status)
+		v.trace.look(full, status, err)
+		return err
 	}
 	text, ok := v.inMemory(full)
 	full = path.Clean(full)

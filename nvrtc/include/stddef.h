@@ -1,8 +1,8 @@
 #pragma once
 
-#ifndef offsetof
+// libcu++'s stand-in is not a constant expression.
+#undef offsetof
 #define offsetof(type, member) ((::size_t)__INTADDR__(&((type*)0)->member))
-#endif
 
 namespace std {
 using ::size_t;

@@ -1,0 +1,68 @@
+package nvrtc
+
+import (
+	"os"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sys/unix"
+)
+
+// A trace is what a compile saw of the disk.
+type trace struct {
+	// read lists the files that were opened, as the compiler spelled them.
+	read  []string
+	bytes int
+	// files holds, by absolute path, each file that was read or looked for.
+	files map[string]sighting
+}
+
+// The zero sighting is that of an absent file.
+type sighting struct {
+	present, opened bool
+	modified        unix.Timespec // NVRTC itself refuses a precompiled header after a touch
+	content         uint64
+}
+
+// look notes the first state in which a file was found.
+func (t *trace) look(path string, status *unix.Stat_t, err error) {
+	if _, seen := t.files[path]; seen {
+		return
+	}
+	if t.files == nil {
+		t.files = make(map[string]sighting)
+	}
+	t.files[path] = sight(status, err)
+}
+
+func sight(status *unix.Stat_t, err error) sighting {
+	if err != nil || status.Mode&unix.S_IFMT != unix.S_IFREG {
+		return sighting{}
+	}
+	return sighting{present: true, modified: status.Mtim}
+}
+
+// opened notes the text of a file that look has been told of.
+func (t *trace) opened(name, path string, text []byte) {
+	s := t.files[path]
+	s.opened, s.content = true, xxhash.Sum64(text)
+	t.files[path] = s
+	t.read = append(t.read, name)
+	t.bytes += len(text)
+}
+
+// holds reports whether a compile would see the same now. It reads every file
+// again, which takes a hundredth of the time of parsing them.
+func (t *trace) holds() bool {
+	for path, then := range t.files {
+		var status unix.Stat_t
+		now := sight(&status, unix.Stat(path, &status))
+		if now.present && then.opened {
+			text, err := os.ReadFile(path)
+			now.opened, now.content = err == nil, xxhash.Sum64(text)
+		}
+		if now != then {
+			return false
+		}
+	}
+	return true
+}
