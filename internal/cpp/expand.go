@@ -7,22 +7,24 @@ import (
 
 // The bounds on expanding one directive. Past any of them it is a Doubt.
 const (
-	maxWorlds = 4096
-	maxSteps  = 1 << 20 // tokens handled, in all worlds together
-	maxDepth  = 200     // of arguments within arguments
+	maxWorlds    = 4096
+	maxSteps     = 1 << 20 // tokens handled, in all worlds together
+	stepsPerName = 64      // what a name counts for, since the caller must look for it
+	maxDepth     = 200     // of arguments within arguments
 )
 
 // An expander expands one line in every world. A world gives each macro that
 // the line reaches one of its definitions, or none.
 type expander struct {
 	macros map[string][]*macro
+	probe  func(operator string, operand []token) // told of each __has_include met
 
 	choices []choice          // the current world, in the order in which the names were met
 	world   map[string]*macro // the choices made so far in this expansion
 	active  map[string]bool   // the macros whose expansion is being rescanned
 
 	steps, depth int
-	unfinished   bool // a line ended within the arguments of a macro
+	unfinished   bool // a line ended within the parentheses of a call
 }
 
 type choice struct{ taken, of int }
@@ -57,20 +59,26 @@ func (e *expander) nextWorld() bool {
 	return false
 }
 
-// lookup returns the definition of name in the current world, or nil.
-func (e *expander) lookup(name string) *macro {
-	defs := e.macros[name]
-	if m, met := e.world[name]; met || len(defs) == 0 {
+// lookup returns the definition of a name in the current world, or nil.
+func (e *expander) lookup(name token) *macro {
+	m, met := e.world[name.text]
+	if met {
 		return m
+	}
+	defs := e.macros[name.text]
+	if mayBeBuiltin(name.text) && !name.isProbe() {
+		defs = append(slices.Clip(defs), &macro{parsed: true, body: []token{{kind: unknown, text: builtinStart(name.text)}}})
+	}
+	if len(defs) == 0 {
+		return nil
 	}
 	if len(e.world) == len(e.choices) {
 		e.choices = append(e.choices, choice{of: len(defs) + 1})
 	}
-	var m *macro
 	if taken := e.choices[len(e.world)].taken; taken < len(defs) {
 		m = defs[taken].parse()
 	}
-	e.world[name] = m
+	e.world[name.text] = m
 	return m
 }
 
@@ -123,16 +131,13 @@ func (e *expander) expand(line []token) []token {
 	for {
 		t, ok := e.pop(&in)
 		if !ok {
-			return out
+			return e.evaluateProbes(out)
 		}
 		if t.kind != identifier || t.painted {
 			out = append(out, t)
 			continue
 		}
-		m := e.lookup(t.text)
-		if m == nil && mayBeBuiltin(t.text) && !isProbe(t.text) {
-			t.kind, t.text = unknown, ""
-		}
+		m := e.lookup(t)
 		if m == nil || m.function && !in.opensCall() {
 			out = append(out, t)
 			continue
@@ -149,8 +154,8 @@ func (e *expander) expand(line []token) []token {
 	}
 }
 
-// collect reads the arguments of a call. A wrong number of them is an error in
-// GCC, but a warning in NVRTC, which goes on with those that it has.
+// collect reads the arguments of a call. A wrong number of them is let pass,
+// since preprocessors differ on when that is an error.
 func (e *expander) collect(in *stack, c *call) bool {
 	args := [][]token{nil}
 	for depth := 0; ; {
@@ -173,9 +178,30 @@ func (e *expander) collect(in *stack, c *call) bool {
 		case t.is(",") && depth == 1 && (!c.variadic || len(args) < len(c.params)):
 			args = append(args, []token{})
 			continue
-		case t.kind == padding && len(args[last]) == 0:
-			continue
 		}
 		args[last] = append(args[last], t)
 	}
+}
+
+// evaluateProbes reports each probe in expanded tokens, and leaves an unknown number in its place.
+func (e *expander) evaluateProbes(tokens []token) []token {
+	if !slices.ContainsFunc(tokens, token.isProbe) {
+		return tokens
+	}
+	tokens = unpad(tokens)
+	out := tokens[:0]
+	for i := 0; i < len(tokens) && !e.exhausted(); i++ {
+		t := tokens[i]
+		if t.isProbe() && i+1 < len(tokens) && tokens[i+1].is("(") {
+			e.probe(t.text, tokens[i+2:])
+			e.steps += len(tokens) - i
+			if end := closing(tokens, i+1); end >= 0 {
+				t.kind, t.text, i = unknown, "", end
+			} else {
+				e.unfinished = true
+			}
+		}
+		out = append(out, t)
+	}
+	return out
 }

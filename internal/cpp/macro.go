@@ -73,7 +73,7 @@ func (e *expander) substitute(c *call, body []token) []token {
 		if len(tokens) == 0 {
 			tokens = []token{{kind: padding}}
 		}
-		tokens[0].spaced = body[i].spaced && !pasted
+		tokens[0].spaced = tokens[0].spaced || body[i].spaced
 		last := len(out) - 1
 		switch {
 		case !pasted:

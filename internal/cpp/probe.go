@@ -12,8 +12,8 @@ const (
 	hasEmbed       = "__has_embed"
 )
 
-func isProbe(name string) bool {
-	return name == hasInclude || name == hasIncludeNext || name == hasEmbed
+func (t token) isProbe() bool {
+	return t.kind == identifier && (t.text == hasInclude || t.text == hasIncludeNext || t.text == hasEmbed)
 }
 
 // An index says where each word occurs. It picks out, from the many thousand
@@ -112,7 +112,7 @@ func terms(line []token) [][]token {
 		case len(term) == 0:
 			i++
 		case term[0].text == "defined" && (len(term) == 2 || len(term) == 4 && term[1].is("(")):
-		case len(term) > 2 && isProbe(term[0].text) && term[2].is("<") && closing(term, 1) == len(term)-1 &&
+		case len(term) > 2 && term[0].isProbe() && term[2].is("<") && closing(term, 1) == len(term)-1 &&
 			slices.ContainsFunc(term, func(t token) bool { return t.is(">") }):
 			// Parse has this header name, and nothing in it is a macro.
 		default:

@@ -27,10 +27,10 @@ type scanner struct {
 type mode uint8
 
 const (
-	inCode      mode = iota
-	inMessage        // #error or #warning: prose, never expanded
-	inOperand        // a directive whose text is kept
-	inCondition      // the same, and header names may follow __has_include
+	inCode    mode = iota
+	inInert        // a directive in which nothing is expanded
+	inDefine       // the text is kept
+	inOperand      // the text is kept, and is expanded where it stands
 )
 
 // scan adds one reading of text to u, and returns the quirks that would alter it.
@@ -42,7 +42,7 @@ func scan(u *Unit, text []byte, d dialect) dialect {
 	for ; s.pos < len(s.text); s.pos++ {
 		s.mode = inCode
 		s.skipBlanks()
-		if s.accept("#") || s.accept("%:") {
+		if s.acceptHash() {
 			s.directive()
 		}
 		s.finishLine()
@@ -58,23 +58,23 @@ func (s *scanner) directive() {
 	u := s.unit
 	switch string(name) {
 	case "define":
-		text := s.readOperand(inOperand)
+		text := s.readOperand(inDefine)
 		if n := wordEnd(text, 0); n > 0 {
 			u.macros = append(u.macros, definition{name: text[:n], rest: text[n:]})
 		}
 	case "if", "elif":
-		u.conditions = append(u.conditions, site{s.lineAt(start), string(name), s.readOperand(inCondition)})
+		u.conditions = append(u.conditions, site{s.lineAt(start), string(name), s.readOperand(inOperand)})
 	case "include", "include_next", "import", "embed":
 		spelled := s.headerName(Ref{Next: string(name) == "include_next"})
-		at := site{s.lineAt(start), string(name), s.readOperand(inCondition)}
+		at := site{s.lineAt(start), string(name), s.readOperand(inOperand)}
 		if !spelled {
 			u.includes = append(u.includes, at)
 		}
 		if at.directive == "embed" { // limit(...) is a constant expression
 			u.conditions = append(u.conditions, at)
 		}
-	case "error", "warning":
-		s.mode = inMessage
+	case "error", "warning", "ifdef", "ifndef", "elifdef", "elifndef", "else", "endif", "undef":
+		s.mode = inInert
 	}
 }
 
@@ -128,6 +128,7 @@ func (s *scanner) finishLine() {
 				class &= classes[text[i]]
 			}
 			if class&volatile == 0 && i-start < len("__has_embed") && !isDigit(c) && (i == len(text) || text[i] != '"') {
+				s.mention(start, i)
 				continue
 			}
 		}
@@ -138,35 +139,63 @@ func (s *scanner) finishLine() {
 		case c == '/':
 			if !s.skipComment() {
 				s.pos++
+			} else if s.mode == inCode && s.directiveAfterComment(start) {
+				return
 			}
 		case class&special != 0:
 			s.skipLiteral()
 		case isDigit(c):
 			s.skipNumber(start)
 		default:
-			s.identifier(text[start:i], class)
+			s.identifier(start, class)
 		}
 		i = s.pos
 	}
 	s.pos = i
 }
 
+// directiveAfterComment reports whether the comment just skipped ends the line
+// in this dialect, and if so stops on its last byte as if on a line feed.
+func (s *scanner) directiveAfterComment(start int) bool {
+	end := s.pos
+	if bytes.IndexByte(s.text[start:end], '\n') < 0 {
+		return false
+	}
+	if s.skipBlanks(); s.acceptHash() && s.quirk(commentBreaks) {
+		s.pos = end - 1
+		return true
+	}
+	return false
+}
+
+// mention notes an identifier of the code proper, where NVRTC also evaluates __has_include.
+func (s *scanner) mention(start, end int) {
+	if s.mode != inCode {
+		return
+	}
+	if line := s.unit.code.add(hashWord(s.text[start:end])); line != nil {
+		*line = s.lineAt(start)
+	}
+}
+
 // identifier looks at the word that ends at s.pos.
-func (s *scanner) identifier(word []byte, class byte) {
+func (s *scanner) identifier(start int, class byte) {
+	word := s.text[start:s.pos]
 	switch string(word) {
 	case "R", "LR", "uR", "UR", "u8R":
 		s.skipRawString()
 	}
-	if s.mode == inMessage {
+	if s.mode == inInert {
 		return
 	}
 	switch string(word) {
 	case "__builtin_FILE", "__builtin_FILE_NAME", "__builtin_source_location", "source_location":
 		s.unit.path = true
 	case hasInclude, hasIncludeNext, hasEmbed:
-		if s.mode == inCondition {
-			if s.skipBlanks(); s.accept("(") {
-				s.headerName(Ref{Probe: true, Next: string(word) == hasIncludeNext})
+		// In a #define the name is relative to the file that uses the macro.
+		if s.mode != inDefine {
+			if s.skipBlanks(); s.accept("(") && s.headerName(Ref{Probe: true, Next: string(word) == hasIncludeNext}) {
+				return
 			}
 		}
 	default:
@@ -174,6 +203,7 @@ func (s *scanner) identifier(word []byte, class byte) {
 			s.unit.notePiece(word)
 		}
 	}
+	s.mention(start, start+len(word))
 }
 
 func (s *scanner) skipNumber(start int) {
@@ -262,7 +292,7 @@ func (s *scanner) skipComment() bool {
 	default:
 		return false
 	}
-	if s.mode >= inOperand {
+	if s.mode == inDefine || s.mode == inOperand {
 		s.operand = append(append(s.operand, s.text[s.copied:start]...), ' ')
 		s.copied = s.pos
 	}
@@ -277,6 +307,8 @@ func (s *scanner) accept(prefix string) bool {
 	s.pos = end
 	return true
 }
+
+func (s *scanner) acceptHash() bool { return s.accept("#") || s.accept("%:") }
 
 func (s *scanner) restOfLine(from int) []byte {
 	if n := bytes.IndexByte(s.text[from:], '\n'); n >= 0 {

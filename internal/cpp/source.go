@@ -2,41 +2,22 @@ package cpp
 
 import (
 	"bytes"
-	"encoding/binary"
 	"strings"
-	"unicode/utf16"
 )
 
 // A dialect is a set of ways in which a preprocessor may depart from how GCC reads C++17.
-type dialect uint8
+type dialect uint16
 
 const (
-	trigraphs    dialect = 1 << iota // -std=c++14 and older
-	strictSplice                     // a backslash followed by blanks joins no lines
-	blankCR                          // a lone carriage return ends no line
-	noSeparators                     // before C++14, 1'0 starts a character literal
-	noRawStrings                     // before C++11
-	loneQuotes                       // an unclosed quote does not hide the rest of its line
-	noHeaderName                     // /* and // start a comment even in <...>, as in a skipped group
+	trigraphs     dialect = 1 << iota // -std=c++14 and older
+	strictSplice                      // a backslash followed by blanks joins no lines, as in NVRTC
+	blankCR                           // a lone carriage return ends no line, as in NVRTC
+	noSeparators                      // before C++14, 1'0 starts a character literal
+	noRawStrings                      // before C++11
+	loneQuotes                        // an unclosed quote does not hide the rest of its line
+	commentBreaks                     // a line break in a comment lets a directive start, as in NVRTC
+	noHeaderName                      // /* and // start a comment even in <...>, as in a skipped group
 )
-
-// decode drops a byte order mark and turns UTF-16 into UTF-8.
-func decode(text []byte) []byte {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(text, []byte("\xff\xfe")):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(text, []byte("\xfe\xff")):
-		order = binary.BigEndian
-	default:
-		return bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))
-	}
-	units := make([]uint16, len(text)/2-1)
-	for i := range units {
-		units[i] = order.Uint16(text[2+2*i:])
-	}
-	return []byte(string(utf16.Decode(units)))
-}
 
 // quirk reports whether this reading has q, and notes that q makes a difference.
 func (s *scanner) quirk(q dialect) bool {

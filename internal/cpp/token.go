@@ -14,7 +14,7 @@ const (
 	number
 	literal
 	stringified // a literal made by #, whose blanks preprocessors do not agree on
-	unknown     // depends on a built-in macro; text is what it is known to start with
+	unknown     // depends on a built-in macro; text is what it starts with, unless a number or a type
 	padding     // nothing, but it may carry a blank to the next token
 	macroEnd    // the expansion of the macro named by text ends here
 )
@@ -22,8 +22,7 @@ const (
 type token struct {
 	text    string
 	kind    kind
-	written bool // a blank precedes it where it was written
-	spaced  bool // a blank precedes it where it stands now
+	spaced  bool // some preprocessor would spell it with a blank before it
 	painted bool // met within its own expansion, so never expanded again
 }
 
@@ -44,7 +43,7 @@ func tokenize(text string) []token {
 			continue
 		}
 		k, end := nextToken(text, i)
-		tokens = append(tokens, token{text: text[i:end], kind: k, written: spaced, spaced: spaced})
+		tokens = append(tokens, token{text: text[i:end], kind: k, spaced: spaced})
 		i, spaced = end, false
 	}
 	return tokens
@@ -106,11 +105,10 @@ func hasUnknown(tokens []token) bool {
 	return slices.ContainsFunc(tokens, func(t token) bool { return t.kind == unknown })
 }
 
-// spell joins tokens, with a blank before those for which spaced holds.
-func spell(tokens []token, spaced func(token) bool) string {
+func spell(tokens []token) string {
 	var b strings.Builder
 	for _, t := range tokens {
-		if spaced(t) {
+		if t.spaced {
 			b.WriteByte(' ')
 		}
 		b.WriteString(t.text)
@@ -143,8 +141,7 @@ func stringify(tokens []token) token {
 			tokens[i].text = strings.ReplaceAll(strings.ReplaceAll(t.text, `\`, `\\`), `"`, `\"`)
 		}
 	}
-	text := spell(tokens, func(t token) bool { return t.spaced })
-	return token{kind: stringified, text: `"` + strings.TrimPrefix(text, " ") + `"`}
+	return token{kind: stringified, text: `"` + strings.TrimPrefix(spell(tokens), " ") + `"`}
 }
 
 // paste is the ## operator. GCC rejects a result that is not one token, but NVRTC does not.
@@ -154,14 +151,14 @@ func paste(left, right token) []token {
 	case right.kind == padding, left.kind == unknown:
 		return []token{left}
 	case left.kind == padding:
-		right.spaced = left.spaced
+		right.spaced = right.spaced || left.spaced
 		return []token{right}
 	case right.kind == unknown:
 		out = []token{{kind: unknown, text: left.text + right.text}}
 	default:
 		out = tokenize(left.text + right.text)
 	}
-	out[0].written, out[0].spaced = left.written, left.spaced
+	out[0].spaced = left.spaced
 	return out
 }
 
@@ -172,11 +169,11 @@ func headerNames(tokens []token) (names []string, quoted, known bool) {
 		return nil, false, true
 	}
 	switch first := tokens[0]; {
-	case first.kind == unknown:
-		return nil, false, false
+	case first.kind == unknown: // a number or a type is no file name
+		return nil, false, first.text == ""
 	case first.kind == stringified:
-		name := first.text[1 : len(first.text)-1]
-		return []string{name, strings.ReplaceAll(name, " ", "")}, true, true
+		names = spacings(first.text[1 : len(first.text)-1])
+		return names, true, names != nil
 	case first.kind == literal && first.text[0] == '"':
 		return []string{first.text[1 : len(first.text)-1]}, true, true
 	case !first.is("<"):
@@ -186,13 +183,27 @@ func headerNames(tokens []token) (names []string, quoted, known bool) {
 	if end < 0 {
 		return nil, false, true
 	}
-	name := tokens[1:end]
-	if hasUnknown(name) {
-		return nil, false, false
+	if !hasUnknown(tokens[1:end]) {
+		names = spacings(spell(tokens[1:end]))
 	}
-	return []string{
-		spell(name, func(token) bool { return false }),
-		spell(name, func(t token) bool { return t.written }),
-		spell(name, func(t token) bool { return t.spaced }),
-	}, false, true
+	return names, false, names != nil
+}
+
+// spacings returns name with and without each of its blanks, or nil if those
+// are too many. Which blanks survive expansion is up to the preprocessor.
+func spacings(name string) []string {
+	const maxBlanks = 8
+	parts := strings.Split(name, " ")
+	if len(parts)-1 > maxBlanks {
+		return nil
+	}
+	names := []string{parts[0]}
+	for _, part := range parts[1:] {
+		var longer []string
+		for _, start := range names {
+			longer = append(longer, start+part, start+" "+part)
+		}
+		names = longer
+	}
+	return names
 }

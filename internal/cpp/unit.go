@@ -11,12 +11,13 @@
 // A [Unit] is immutable and may be shared between goroutines and walks.
 //
 // Limits: a universal character name and the character that it stands for are
-// different macro names here, C++20 header units are not references, and a
-// clock or path macro that ## forms is noticed only if it has at most three
-// pieces.
+// different macro names here, and C++20 header units are not references. A clock
+// or path macro that ## forms is noticed if its pieces, at most three, are in one
+// file; a macro for __has_include that ## forms, if that happens in a directive.
 package cpp
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 )
@@ -35,6 +36,7 @@ type Unit struct {
 	includes   []site
 	conditions []site
 	macros     []definition
+	code       wordSet  // the identifiers outside #define and #if
 	pieces     []string // words that are a volatile name or a part of one
 	clock      bool
 	path       bool
@@ -85,7 +87,7 @@ func (u *Unit) UsesPath() bool { return u.path }
 
 // read adds every reading of text. Nearly all files have just one.
 func (u *Unit) read(text []byte) {
-	text = decode(text)
+	text = bytes.TrimPrefix(text, []byte("\xef\xbb\xbf")) // the byte order mark
 	readings := []dialect{0}
 	for i := 0; i < len(readings); i++ {
 		disputed := scan(u, text, readings[i])

@@ -45,11 +45,27 @@ func joins(pieces []string, name string, n int) bool {
 	})
 }
 
+// predefined lists the built-in macros whose value is known and may matter to a file name.
+func predefined() []definition {
+	return []definition{{"linux", " 1"}, {"unix", " 1"}, {"__USER_LABEL_PREFIX__", ""}, {"__REGISTER_PREFIX__", ""}}
+}
+
+// builtinStart returns what the value of a built-in macro is known to start with.
+func builtinStart(name string) string {
+	switch name {
+	case "__FILE__", "__BASE_FILE__", "__FILE_NAME__", "__DATE__", "__TIME__", "__TIMESTAMP__", "__VERSION__",
+		"__GNUC_EXECUTION_CHARSET_NAME", "__GNUC_WIDE_EXECUTION_CHARSET_NAME", "__clang_version__":
+		return `"`
+	}
+	return ""
+}
+
 // mayBeBuiltin reports whether a compiler may define name with no #define that
 // a walk can see. Their values depend on options and versions, and are not known here.
 func mayBeBuiltin(name string) bool {
 	switch name {
 	case "__cplusplus", "__linux", "__unix", "__x86_64", "__amd64", "__k8", "__nocona", "__EXCEPTIONS", "__DEPRECATED",
+		"__SEG_FS", "__SEG_GS", "__PRAGMA_REDEFINE_EXTNAME",
 		"_GNU_SOURCE", "_LP64", "_OPENMP", "_OPENACC", "_REENTRANT", "_FORTIFY_SOURCE", "_Pragma",
 		"CUDA_DOUBLE_MATH_FUNCTIONS", "CUDA_API_PER_THREAD_DEFAULT_STREAM":
 		return true
@@ -61,7 +77,7 @@ func mayBeBuiltin(name string) bool {
 	if len(rest) > 2 && strings.HasSuffix(rest, "__") {
 		return true
 	}
-	for _, family := range [...]string{"cpp_", "has_", "CUDA", "NV", "EDG", "GCC_", "GNUC_", "GXX_", "GLIBCXX_", "ATOMIC_", "ARM_", "FP_FAST_", "HAVE_", "INT", "UINT"} {
+	for _, family := range [...]string{"cpp_", "has_", "CUDA", "NV", "EDG", "GCC_", "GNUC_", "GXX_", "GLIBCXX_", "ATOMIC_", "ARM_", "FP_FAST_", "HAVE_", "INT", "UINT", "FLT_", "BITINT_"} {
 		if strings.HasPrefix(rest, family) {
 			return true
 		}

@@ -1,8 +1,8 @@
 package cpp
 
 import (
+	"maps"
 	"slices"
-	"strings"
 )
 
 // A File is a unit under the identity that the caller of [Walk] gives it.
@@ -16,7 +16,7 @@ type File[ID comparable] struct {
 type Doubt[ID comparable] struct {
 	In    ID
 	Line  int
-	Text  string // the directive
+	Text  string // the directive, or outside one the macro
 	Probe bool   // it is a test for a file, which no list of the files read would show
 }
 
@@ -28,37 +28,39 @@ type Doubt[ID comparable] struct {
 // forced includes and the [Defines].
 func Walk[ID comparable](roots []File[ID], open func(from ID, ref Ref) []File[ID]) []Doubt[ID] {
 	w := &walker[ID]{
-		open:   open,
-		seen:   map[ID]bool{},
-		opened: map[reference[ID]]bool{},
-		macros: map[string][]*macro{},
-		index:  index{uses: map[string]*uses{}},
+		open:    open,
+		seen:    map[ID]bool{},
+		opened:  map[reference[ID]]bool{},
+		doubted: map[Doubt[ID]]bool{},
+		macros:  map[string][]*macro{},
+		index:   index{uses: map[string]*uses{}},
 	}
-	// The only built-in macros that a path is likely to contain.
-	w.define(definition{"linux", " 1"})
-	w.define(definition{"unix", " 1"})
+	for _, d := range predefined() {
+		w.define(d)
+	}
 	w.enqueue(roots)
 	// A new file may bring a definition that gives an earlier directive another meaning.
-	for len(w.queue) > 0 {
-		for len(w.queue) > 0 {
-			f := w.queue[0]
-			w.queue = w.queue[1:]
-			w.visit(f)
+	var leads map[string]bool
+	for next := 0; next < len(w.files); {
+		for ; next < len(w.files); next++ {
+			w.visit(w.files[next])
 		}
 		for i := range w.includes {
 			w.resolveInclude(&w.includes[i])
 		}
-		leads, conditions := w.index.probing()
+		var conditions []int
+		leads, conditions = w.index.probing()
 		for _, i := range conditions {
 			w.resolveCondition(&w.conditions[i], leads)
 		}
 	}
+	w.doubtProbesInCode(leads)
 	return w.doubts
 }
 
 type walker[ID comparable] struct {
 	open   func(ID, Ref) []File[ID]
-	queue  []File[ID]
+	files  []File[ID] // in the order of their visits
 	seen   map[ID]bool
 	opened map[reference[ID]]bool
 
@@ -67,6 +69,7 @@ type walker[ID comparable] struct {
 	includes   []place[ID]
 	conditions []place[ID]
 	doubts     []Doubt[ID]
+	doubted    map[Doubt[ID]]bool
 }
 
 type reference[ID comparable] struct {
@@ -85,7 +88,7 @@ func (w *walker[ID]) enqueue(files []File[ID]) {
 	for _, f := range files {
 		if f.Unit != nil && !w.seen[f.ID] {
 			w.seen[f.ID] = true
-			w.queue = append(w.queue, f)
+			w.files = append(w.files, f)
 		}
 	}
 }
@@ -123,75 +126,91 @@ func (w *walker[ID]) define(d definition) {
 	w.index.addMacro(d)
 }
 
-func (w *walker[ID]) doubt(p *place[ID], probe bool) {
-	p.doubted = true
-	d := Doubt[ID]{In: p.in, Line: p.line, Text: "#" + p.directive + " " + p.operand, Probe: probe}
-	if !slices.Contains(w.doubts, d) {
+func (w *walker[ID]) doubt(d Doubt[ID]) {
+	if !w.doubted[d] {
+		w.doubted[d] = true
 		w.doubts = append(w.doubts, d)
 	}
 }
 
-// followName follows the file name at the start of tokens, and reports whether it can be told.
-func (w *walker[ID]) followName(from ID, ref Ref, tokens []token) bool {
+// A resolution follows the references of one directive.
+type resolution[ID comparable] struct {
+	expander
+	walker  *walker[ID]
+	from    ID
+	unknown bool // some name cannot be told
+	probes  bool
+}
+
+// resolve gives work a resolution for p, and turns what that cannot tell into a Doubt.
+func (w *walker[ID]) resolve(p *place[ID], work func(*resolution[ID], []token)) {
+	if p.doubted {
+		return
+	}
+	r := &resolution[ID]{expander: expander{macros: w.macros}, walker: w, from: p.in}
+	r.probe = func(operator string, operand []token) {
+		r.probes = true
+		r.follow(Ref{Probe: true, Next: operator == hasIncludeNext}, operand)
+	}
+	work(r, tokenize(p.operand))
+	if p.doubted = r.unknown || r.exhausted(); p.doubted {
+		w.doubt(Doubt[ID]{In: p.in, Line: p.line, Text: "#" + p.directive + " " + p.operand, Probe: r.probes})
+	}
+}
+
+// follow follows the file name at the start of tokens.
+func (r *resolution[ID]) follow(ref Ref, tokens []token) {
 	names, quoted, known := headerNames(tokens)
+	r.unknown = r.unknown || !known
+	r.steps += len(names) * stepsPerName
 	for _, name := range names {
 		ref.Name, ref.Quoted = name, quoted
-		w.follow(from, ref)
+		r.walker.follow(r.from, ref)
 	}
-	return known
 }
 
 func (w *walker[ID]) resolveInclude(p *place[ID]) {
-	if p.doubted {
-		return
-	}
-	e := expander{macros: w.macros}
-	known := true
-	for tokens := range e.worlds(tokenize(p.operand)) {
-		known = w.followName(p.in, Ref{Next: p.directive == "include_next"}, tokens) && known
-		// The value of a probe can be part of a name.
-		known = known && !slices.ContainsFunc(tokens, func(t token) bool { return strings.Contains(t.text, "__has_") && p.directive != "embed" })
-	}
-	if !known || e.exhausted() {
-		w.doubt(p, false)
-	}
+	w.resolve(p, func(r *resolution[ID], line []token) {
+		for tokens := range r.worlds(line) {
+			r.follow(Ref{Next: p.directive == "include_next"}, tokens)
+		}
+	})
 }
 
 func (w *walker[ID]) resolveCondition(p *place[ID], leads map[string]bool) {
-	if p.doubted {
-		return
-	}
-	e := expander{macros: w.macros}
-	line := tokenize(p.operand)
-	known := true
-	for _, term := range terms(line) {
-		if slices.ContainsFunc(term, func(t token) bool { return leads[t.text] }) {
-			known = w.followProbes(p.in, &e, term, leads) && known
+	w.resolve(p, func(r *resolution[ID], line []token) {
+		r.probes = true
+		for _, term := range terms(line) {
+			if slices.ContainsFunc(term, func(t token) bool { return leads[t.text] }) {
+				r.evaluate(term)
+			}
 		}
-	}
-	if e.unfinished { // a macro opened a parenthesis that reaches beyond its term
-		known = w.followProbes(p.in, &e, line, leads) && known
-	}
-	if !known || e.exhausted() {
-		w.doubt(p, true)
+		if r.unfinished { // a macro opened a parenthesis that reaches beyond its term
+			r.evaluate(line)
+		}
+	})
+}
+
+// evaluate expands part of a condition for the probes that it makes on the way.
+func (r *resolution[ID]) evaluate(line []token) {
+	for tokens := range r.worlds(line) {
+		// A name that ## made from a built-in macro may be any macro.
+		r.unknown = r.unknown || slices.ContainsFunc(tokens, func(t token) bool { return t.kind == unknown && t.text != "" })
 	}
 }
 
-// followProbes follows the probes in every expansion of line, and reports whether all can be told.
-func (w *walker[ID]) followProbes(from ID, e *expander, line []token, leads map[string]bool) bool {
-	known := true
-	for tokens := range e.worlds(line) {
-		for i, t := range tokens {
-			switch {
-			case t.kind == unknown && t.text != "":
-				for name := range leads {
-					known = known && !strings.HasPrefix(name, t.text)
-				}
-			case t.kind == identifier && isProbe(t.text) && i+1 < len(tokens) && tokens[i+1].is("("):
-				e.unfinished = e.unfinished || closing(tokens, i+1) < 0
-				known = w.followName(from, Ref{Probe: true, Next: t.text == hasIncludeNext}, tokens[i+2:]) && known
+// doubtProbesInCode reports macros for __has_include outside directives, which
+// NVRTC accepts. A unit keeps too little of its code to expand them.
+func (w *walker[ID]) doubtProbesInCode(leads map[string]bool) {
+	for _, name := range slices.Sorted(maps.Keys(leads)) {
+		if w.macros[name] == nil && !(token{kind: identifier, text: name}).isProbe() {
+			continue
+		}
+		hash := hashWord([]byte(name))
+		for _, f := range w.files {
+			if line := f.Unit.code.line(hash); line > 0 {
+				w.doubt(Doubt[ID]{In: f.ID, Line: line, Text: name, Probe: true})
 			}
 		}
 	}
-	return known
 }
