@@ -16,9 +16,12 @@ import (
 // Files in a workspace.
 const (
 	imageFile     = "image"
+	stdinFile     = "standard-input"
 	responseFile  = "options"
 	renderingFile = "rendering.gpu"
 )
+
+const stdinPath = "/dev/stdin"
 
 // shellActive are the characters by which a word makes a shell run a command or
 // open a file.
@@ -162,10 +165,14 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 		}
 		a.addHost("@" + w.path(responseFile))
 	}
-	if !cuda.Has(job.Options, "x") && !strings.HasSuffix(w.input(), ".cu") {
+	input := w.input()
+	if w.viaStdin() {
+		input = stdinPath
+	}
+	if !cuda.Has(job.Options, "x") && !strings.HasSuffix(input, ".cu") {
 		a.add("-x", "cu")
 	}
-	a.add("-o", w.path(imageFile), w.input())
+	a.add("-o", w.path(imageFile), input)
 	return a.words, nil
 }
 

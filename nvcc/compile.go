@@ -10,7 +10,7 @@ import (
 	"github.com/kernelc/kernelc/internal/cuda"
 )
 
-// Compile runs nvcc once, in job.Dir and under Environ(env).
+// Compile runs nvcc once, under Environ(env).
 //
 // For a job with File and without Names, the image has the bytes that nvcc gives
 // on a command line. For a source given as text they do not depend on where the
@@ -26,7 +26,8 @@ import (
 //     CPLUS_INCLUDE_PATH and the host compiler's part.
 //
 // A directory that is in both 2 and 3 counts only in 3. The headers of t.Forced
-// and job.Forced are looked for in job.Dir and then from 2 on.
+// and job.Forced are looked for in job.Dir and then from 2 on; but a source given
+// as text skips job.Dir if none of its paths is relative.
 //
 // The error is a *CompileError, a *ToolchainError, ErrSwitched or the context's.
 func (t *Toolchain) Compile(ctx context.Context, env []string, job Job) (*Output, error) {
@@ -48,9 +49,15 @@ func (t *Toolchain) Compile(ctx context.Context, env []string, job Job) (*Output
 	c := command{
 		args:    append([]string{Executable(t.Path)}, args...),
 		env:     childEnviron(t.Path, env),
-		dir:     job.Dir,
+		dir:     w.dir(env),
 		scratch: w.root,
 		cpus:    job.CPUs,
+	}
+	if w.viaStdin() {
+		if c.stdin, err = os.Open(w.path(stdinFile)); err != nil {
+			return nil, scratchError(w.root, err)
+		}
+		defer c.stdin.Close()
 	}
 	r, err := c.run(ctx)
 	if err != nil {

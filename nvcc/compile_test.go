@@ -57,9 +57,7 @@ func TestTextGivesTheSameBytesInAnyScratchDirectory(t *testing.T) {
 			job := textJob(t, c.format, revealing+"static __global__ void base(const char **p) { *p = __BASE_FILE__; }\n")
 			job.Headers, job.Options = map[string][]byte{"h.h": []byte(twice)}, c.options
 			first := compile(t, toolchain, job)
-			if c.options == nil {
-				job.Dir = t.TempDir()
-			}
+			job.Dir = t.TempDir()
 			second := compile(t, toolchain, job, "TMPDIR="+t.TempDir())
 			assert.True(t, string(first.Image) == string(second.Image))
 			assert.False(t, strings.Contains(string(first.Image), "kernelc-nvcc-"))
@@ -246,16 +244,16 @@ func TestAWrongNameIsACompileError(t *testing.T) {
 
 func TestSpillsAreThoseThatPtxasReports(t *testing.T) {
 	t.Parallel()
-	const source = saxpy + `extern "C" __global__ void greedy(float *x, int n) {
-	float a[40];
-	_Pragma("unroll") for (int i = 0; i < 40; i++) a[i] = x[i * n];
-	for (int j = 0; j < n; j++) { _Pragma("unroll") for (int i = 0; i < 40; i++) a[i] = a[i] * a[(i + 7) % 40] + x[j]; }
-	_Pragma("unroll") for (int i = 0; i < 40; i++) x[i * n] = a[i];
+	const source = saxpy + `extern "C" __global__ void __launch_bounds__(1024, 1) greedy(float *x, int n) {
+	float a[80];
+	_Pragma("unroll") for (int i = 0; i < 80; i++) a[i] = x[i * n];
+	for (int j = 0; j < n; j++) { _Pragma("unroll") for (int i = 0; i < 80; i++) a[i] = a[i] * a[(i + 7) % 80] + x[j]; }
+	_Pragma("unroll") for (int i = 0; i < 80; i++) x[i * n] = a[i];
 }`
 	eachToolkit(t, func(t *testing.T, toolchain *Toolchain) {
 		for _, arch := range []string{"sm_75", "sm_120"} {
 			job := textJob(t, Cubin, source)
-			job.Archs, job.Options = []string{arch}, []string{"-maxrregcount=32", "-Xptxas", "-v"}
+			job.Archs, job.Options = []string{arch}, []string{"-Xptxas", "-v"}
 			out := compile(t, toolchain, job)
 			m := regexp.MustCompile(`for greedy\n.* (\d+) bytes spill stores, (\d+) bytes spill loads`).FindStringSubmatch(out.Log)
 			require.NotNil(t, m, out.Log)

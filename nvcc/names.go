@@ -8,12 +8,13 @@ import (
 )
 
 // instantiations returns the text to append to a source so that it instantiates
-// the names. Each is the result of a device function that nothing calls, so
-// ptxas drops it; but the front end has spelled out the symbol by then.
+// the names. Each goes in a variable that nothing reads, in a function that
+// nothing calls. The front end spells out the symbol, and the image keeps no trace.
 func instantiations(names []string) string {
 	var b strings.Builder
 	for i, name := range names {
-		fmt.Fprintf(&b, "\n\n%sstatic __device__ __attribute__((used)) const void *__kernelc_name_%d() { return (const void *)(%s); }\n",
+		fmt.Fprintf(&b, "\n\n%sstatic __device__ __attribute__((used)) void __kernelc_name_%[2]d() "+
+			"{ const void *__kernelc_address_%[2]d __attribute__((unused)) = (const void *)(%[3]s); }\n",
 			lineDirective("name "+name), i, nameOperand(name))
 	}
 	return b.String()
@@ -33,7 +34,7 @@ func nameOperand(name string) string {
 
 // symbols reads the symbol of each name from the front end's rendering in C:
 //
-//	... __kernelc_name_0...(void){ ... return (const void *)_Z4gemmIfEvPT_;
+//	...__kernelc_address_0 = ((const void *)_Z4gemmIfEvPT_);
 func (w *workspace) symbols() (map[string]string, error) {
 	if len(w.job.Names) == 0 {
 		return nil, nil
@@ -53,10 +54,10 @@ func (w *workspace) symbols() (map[string]string, error) {
 }
 
 func parseSymbols(rendering string) map[int]string {
-	function := regexp.MustCompile(`__kernelc_name_(\d+)\w*\(void\)\s*\{(?s:.*?)\nreturn ([^;]*);`)
+	assignment := regexp.MustCompile(`__kernelc_address_(\d+) = ([^;]*);`)
 	operand := regexp.MustCompile(`[&()]([A-Za-z_$][\w$]*)\)*$`)
 	symbols := map[int]string{}
-	for _, m := range function.FindAllStringSubmatch(rendering, -1) {
+	for _, m := range assignment.FindAllStringSubmatch(rendering, -1) {
 		index, err := strconv.Atoi(m[1])
 		if symbol := operand.FindStringSubmatch(m[2]); err == nil && symbol != nil {
 			symbols[index] = symbol[1]

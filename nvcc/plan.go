@@ -117,6 +117,7 @@ func (p plan) settings(role string) []string {
 		switch word := words[i]; {
 		case word == "-o", word == "--orig_src_path_name", strings.HasSuffix(word, "_file_name"):
 			i++
+		case word == "--gen_module_id_file":
 		case i+1 < len(words) && words[i+1] == "-o": // the input
 		default:
 			kept = append(kept, word)

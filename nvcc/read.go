@@ -12,7 +12,7 @@ func (t *Toolchain) read(w *workspace) ([]string, error) {
 		return nil, err
 	}
 	respell := t.respeller()
-	seen := map[string]bool{undot(w.job.File): true}
+	seen := map[string]bool{undot(w.job.File): true, stdinPath: w.viaStdin()}
 	var files []string
 	for _, list := range lists {
 		for _, file := range parseDependencies(list) {

@@ -8,7 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
+
+	"github.com/kernelc/kernelc/internal/cuda"
 )
 
 // workspace is the scratch directory of one compile.
@@ -36,6 +40,26 @@ func (w *workspace) input() string {
 		return w.job.File
 	}
 	return w.memoryDir() + "/kernelc-" + w.plainName()
+}
+
+// viaStdin reports whether nvcc must reach the input through its standard input:
+// a fatbin with debug information records the path that nvcc was given.
+func (w *workspace) viaStdin() bool {
+	return !w.direct && w.job.Format == Fatbin && cuda.Debug(w.job.Options)
+}
+
+// dir returns the directory in which nvcc runs. LTO-IR and debug information
+// record it, so a job that has no use for job.Dir gets the same one everywhere.
+func (w *workspace) dir(env []string) string {
+	job := w.job
+	plain, system := SearchDirs(env)
+	paths := slices.Concat(job.Include, job.SystemInclude, job.Forced, plain, system)
+	flags := getenv(env, "NVCC_PREPEND_FLAGS") + getenv(env, "NVCC_APPEND_FLAGS")
+	if job.File != "" || flags != "" || cuda.Opaque(job.Options) != "" ||
+		slices.ContainsFunc(paths, func(path string) bool { return !filepath.IsAbs(path) }) {
+		return job.Dir
+	}
+	return "/"
 }
 
 func (w *workspace) plainName() string {
@@ -87,6 +111,11 @@ func (w *workspace) fill() error {
 	if w.direct {
 		return nil
 	}
+	if w.viaStdin() {
+		if err := writeFile(w.path(stdinFile), []byte("#include "+cString(w.input())+"\n")); err != nil {
+			return err
+		}
+	}
 	text := named(w.name(), nil)
 	if w.job.File == "" {
 		text = named(cmp.Or(w.job.SourcePath, w.name()), w.job.Source)
@@ -137,7 +166,7 @@ func cString(text string) string {
 func (w *workspace) unscratch(text string) string {
 	pairs := []string{w.memoryDir() + "/", "", w.memoryDir(), ".", w.root + "/", "", w.root, "."}
 	if !w.direct {
-		pairs = append([]string{w.input(), w.name()}, pairs...)
+		pairs = append([]string{w.input(), w.name(), strconv.Quote(filepath.Base(w.input())), `"` + w.name() + `"`}, pairs...)
 	}
 	return strings.NewReplacer(pairs...).Replace(text)
 }
@@ -146,7 +175,7 @@ func (w *workspace) unscratch(text string) string {
 // which puts it between double quotes for a shell.
 func isQuotable(path string) bool {
 	return isPlain(strings.Map(func(c rune) rune {
-		if c == ' ' || c > 0x7f {
+		if c == ' ' || c > 0x7f && c != utf8.RuneError {
 			return '_'
 		}
 		return c

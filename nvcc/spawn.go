@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -44,7 +43,7 @@ type command struct {
 	dir     string // "" for this process's own
 	scratch string
 	cpus    []int
-	stdin   io.Reader
+	stdin   *os.File // nil for /dev/null
 }
 
 // result is how a command ended.
@@ -67,7 +66,10 @@ func (c command) run(ctx context.Context) (result, error) {
 	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", supervisor, "kernelc", c.scratch}, c.args...)...)
 	cmd.Dir = c.dir
 	cmd.Env = append(without(c.env, "TMPDIR"), "TMPDIR="+c.scratch)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.stdin, &output, &output
+	cmd.Stdout, cmd.Stderr = &output, &output
+	if c.stdin != nil {
+		cmd.Stdin = c.stdin
+	}
 	cmd.ExtraFiles = closingTheRest(theirs)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }

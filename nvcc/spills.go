@@ -9,10 +9,14 @@ import (
 	"github.com/kernelc/kernelc/internal/cuda"
 )
 
-// spills counts, by function, the spills that ptxas marked in a cubin. They are
-// the figures of ptxas -v, which cannot be asked for: ptxas records its options
+// spills counts, by function, the spills that ptxas marked in a whole cubin. They
+// are the figures of ptxas -v, which cannot be asked for: ptxas records its options
 // in the cubin, whose bytes would then differ from plain nvcc's.
 func spills(cubin []byte) map[string]cuda.Spill {
+	// CUDA 12 puts its own version in e_version, which debug/elf refuses.
+	const versionOffset = 20
+	cubin = bytes.Clone(cubin)
+	binary.LittleEndian.PutUint32(cubin[versionOffset:], uint32(elf.EV_CURRENT))
 	file, err := elf.NewFile(bytes.NewReader(cubin))
 	if err != nil {
 		return nil
