@@ -130,6 +130,11 @@ kernels:
 	assert.Equal(t, compiler.NVCC, requests[0].Backend)
 }
 
+func TestArchFlagAlsoReplacesAnArchAmongTheOptions(t *testing.T) {
+	requests := mustRead(t, "kernels: k.cu\noptions: -arch=sm_80 -G --gpu-architecture sm_80 -w", Overrides{Archs: []string{"sm_90"}})
+	assert.Equal(t, []string{"-G", "-w"}, requests[0].Options)
+}
+
 func tempDir(t testing.TB) string {
 	t.Helper()
 	dir, err := filepath.EvalSymlinks(t.TempDir())

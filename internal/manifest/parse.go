@@ -143,9 +143,26 @@ func (k *kernel) inherit(defaults kernel) {
 
 func (k *kernel) override(o Overrides) {
 	base := *k
+	if len(o.Archs) > 0 {
+		base.options = withoutArch(base.options)
+	}
 	k.archs, k.backend, k.emit = o.Archs, o.Backend, o.Emit
 	k.include, k.options, k.names, k.defines = o.Include, o.Options, o.Names, fixed(o.Defines)
 	k.inherit(base)
+}
+
+// withoutArch drops -arch and its value, in any of its spellings.
+func withoutArch(options []string) []string {
+	var kept []string
+	for i := 0; i < len(options); i++ {
+		switch flag, _, joined := strings.Cut(options[i], "="); {
+		case flag != "-arch" && flag != "--gpu-architecture":
+			kept = append(kept, options[i])
+		case !joined:
+			i++
+		}
+	}
+	return kept
 }
 
 // redefine returns those of base that newer does not name, and then newer.
