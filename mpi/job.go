@@ -22,8 +22,8 @@ var process struct {
 	loaded    []*dl.Library
 	pending   map[*Request]struct{} // keeps alive what MPI may still touch
 	unmatched []*Request            // receives that wait for a message, oldest first
-	bind      func()                // of the pending requests on device memory
-	bound     int                   // their number
+	device    deviceScope           // of the pending requests on device memory
+	onDevice  int                   // their number
 }
 
 // Config says which library to use. The zero value finds the launcher's own.
@@ -107,6 +107,7 @@ func open(cfg Config, mayStart bool) (*Job, error) {
 		return nil, errEnded
 	case lib.initialized.query() != 0:
 		j.parallel = lib.queryThread.query() >= lib.threadMultiple
+		j.info.CUDA = lib.cudaSupport(true)
 	case !mayStart:
 		return nil, fmt.Errorf("the host program has not started %s; call MPI_Init first, or use mpi.Init", j.info.Path)
 	default:
@@ -114,7 +115,6 @@ func open(cfg Config, mayStart bool) (*Job, error) {
 			return nil, err
 		}
 	}
-	j.onThread(func() { j.info.CUDA = lib.cudaSupport(true) })
 	return j, nil
 }
 
@@ -150,6 +150,7 @@ func (j *Job) start(cfg Config, by launcher) (err error) {
 				l.call(l.setErrhandler, l.world, l.errorsReturn),
 				l.call(l.setErrhandler, l.self, l.errorsReturn),
 				l.call(l.commSize, l.world, uintptr(unsafe.Pointer(&size))))
+			j.info.CUDA = l.cudaSupport(true)
 		}
 	})
 	if err != nil {
@@ -232,38 +233,19 @@ func (j *Job) Abort(status int) error {
 }
 
 // do runs f, which calls MPI, under the process lock and on a thread that may.
-func (j *Job) do(f func() error) (err error) {
+// Any call may advance a transfer of device memory, so it gets that device too.
+func (j *Job) do(f func() error) error {
 	process.Lock()
 	defer process.Unlock()
 	switch {
 	case j.closed || process.finalized:
 		return ErrClosed
-	case j.funneled || process.bind != nil:
-		return j.doOnThread(f)
+	case j.funneled:
+		var err error
+		j.atHome(func() { err = process.device.run(f) })
+		return err
 	}
-	return f()
-}
-
-func (j *Job) doOnThread(f func() error) (err error) {
-	j.onThread(func() {
-		// Any call may advance a transfer of device memory.
-		if process.bind != nil {
-			process.bind()
-		}
-		err = f()
-	})
-	return err
-}
-
-// onThread runs f on one thread that may call MPI.
-func (j *Job) onThread(f func()) {
-	if j.funneled {
-		j.atHome(f)
-		return
-	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	f()
+	return process.device.run(f)
 }
 
 func (j *Job) atHome(f func()) {

@@ -63,19 +63,19 @@ func (c *Comm) Irecv(buf []byte, source, tag int) *Request {
 type DeviceMemory struct {
 	Addr uintptr
 	Len  int
-	// Bind makes the device current on the calling thread. It is called before
-	// each call into MPI while the transfer lasts, and must not use this package.
-	Bind func()
+	// Do runs a function with the device's context current, as launch.Device.Do
+	// does. While the transfer lasts, every call into MPI goes through it.
+	Do func(func() error) error
 }
 
 // IsendDevice is [Comm.Isend] from device memory.
 func (c *Comm) IsendDevice(m DeviceMemory, dest, tag int) *Request {
-	return c.send(&Request{addr: m.Addr, size: m.Len, bind: m.Bind}, dest, tag)
+	return c.send(&Request{addr: m.Addr, size: m.Len, device: m.Do}, dest, tag)
 }
 
 // IrecvDevice is [Comm.Irecv] into device memory.
 func (c *Comm) IrecvDevice(m DeviceMemory, source, tag int) *Request {
-	return c.post(&Request{addr: m.Addr, size: m.Len, bind: m.Bind}, source, tag)
+	return c.post(&Request{addr: m.Addr, size: m.Len, device: m.Do}, source, tag)
 }
 
 func (c *Comm) send(r *Request, dest, tag int) *Request {

@@ -24,7 +24,7 @@ type Request struct {
 	job       *Job
 	addr      uintptr // of a message's buffer
 	size      int     // of the buffer, in bytes
-	bind      func()
+	device    deviceScope
 	pins      runtime.Pinner
 	wants     pattern     // of a receive
 	anyLength bool        // a receive without a buffer
@@ -38,6 +38,25 @@ type Request struct {
 	data   []byte // a message that had no buffer, or did not fit it
 	status Status
 	err    error
+}
+
+// A deviceScope runs a function with a GPU's context current.
+type deviceScope func(func() error) error
+
+// run calls f even if there is no scope or its device was closed, since other
+// transfers must go on.
+func (scope deviceScope) run(f func() error) (err error) {
+	ran := false
+	if scope != nil {
+		_ = scope(func() error {
+			ran, err = true, f()
+			return nil
+		})
+	}
+	if !ran {
+		return f()
+	}
+	return err
 }
 
 type state int
@@ -59,12 +78,7 @@ func (j *Job) begin(r *Request, start func(*Request) error) *Request {
 
 // start hands r to MPI. The caller is in [Job.do].
 func (r *Request) start(start func(*Request) error) error {
-	if r.bind != nil {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		r.bind()
-	}
-	if err := start(r); err != nil {
+	if err := r.device.run(func() error { return start(r) }); err != nil {
 		return err
 	}
 	r.state = moving
@@ -72,9 +86,9 @@ func (r *Request) start(start func(*Request) error) error {
 		process.pending = make(map[*Request]struct{})
 	}
 	process.pending[r] = struct{}{}
-	if r.bind != nil {
-		process.bind = r.bind
-		process.bound++
+	if r.device != nil {
+		process.device = r.device
+		process.onDevice++
 	}
 	return nil
 }
@@ -83,9 +97,9 @@ func (r *Request) start(start func(*Request) error) error {
 func (r *Request) end(err error) {
 	if r.state == moving {
 		delete(process.pending, r)
-		if r.bind != nil {
-			if process.bound--; process.bound == 0 {
-				process.bind = nil
+		if r.device != nil {
+			if process.onDevice--; process.onDevice == 0 {
+				process.device = nil
 			}
 		}
 	}
