@@ -7,8 +7,8 @@ import (
 
 // The bounds on expanding one directive. Past any of them it is a Doubt.
 const (
-	maxWorlds    = 4096
-	maxSteps     = 1 << 20 // tokens handled, in all worlds together
+	maxWorlds    = 1024
+	maxSteps     = 1 << 18 // tokens handled, in all worlds together
 	stepsPerName = 64      // what a name counts for, since the caller must look for it
 	maxDepth     = 200     // of arguments within arguments
 )

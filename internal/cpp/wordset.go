@@ -18,7 +18,7 @@ type wordSlot struct {
 func hashWord(word []byte) uint64 { return xxhash.Sum64(word) | 1<<63 }
 
 func (s *wordSet) find(hash uint64) *wordSlot {
-	mask := uint64(len(s.slots) - 1) //nolint:gosec // a length is not negative
+	mask := uint64(len(s.slots) - 1)
 	i := hash & mask
 	for s.slots[i].hash != hash && s.slots[i].hash != 0 {
 		i = (i + 1) & mask
