@@ -42,6 +42,7 @@ func confine(c *libc, lib *dl.Library, builtins string) (*confinement, error) {
 		"getenv": purego.NewCallback(f.getenv),
 		"getcwd": purego.NewCallback(f.getcwd),
 		"dlopen": purego.NewCallback(f.dlopen),
+		"remove": purego.NewCallback(f.remove),
 		"fopen":  fopen, "fopen64": fopen,
 		"stat": stat, "stat64": stat,
 		"__xstat": versionedStat, "__xstat64": versionedStat,
@@ -132,6 +133,14 @@ func (f *confinement) stat(name *byte, status *unix.Stat_t) int32 {
 		return -1
 	}
 	return 0
+}
+
+// remove spares the precompiled header, which NVRTC removes before it writes it.
+func (f *confinement) remove(name *byte) int32 {
+	if dl.GoString(name) == pchPath {
+		return 0
+	}
+	return call(f.libc.remove, uintptr(unsafe.Pointer(name)))
 }
 
 func (f *confinement) setErrno(err error) {

@@ -14,7 +14,7 @@ import (
 // A fatbin is laid out as NVIDIA's fatbinary tool does it, little-endian:
 //
 //	fatbin = fatbinHeader { entryHeader [ compat ] cubin }
-//	compat = offset:u32 size:u32 the cubin's .nv.compat section
+//	compat = offset:u32 size:u32 0:u8 the cubin's .nv.compat section
 //
 // Each compat and cubin is padded with zeros.
 type fatbinHeader struct {
@@ -75,8 +75,8 @@ func merge(archs []string, outputs []*Output) (*Output, error) {
 	return all, err
 }
 
-func fatbinEntry(arch string, cubin []byte) ([]byte, error) {
-	file, err := elf.NewFile(bytes.NewReader(cubin))
+func fatbinEntry(arch string, image []byte) ([]byte, error) {
+	file, err := openELF(image)
 	if err != nil {
 		return nil, err
 	}
@@ -84,9 +84,9 @@ func fatbinEntry(arch string, cubin []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	cubin = pad(slices.Clip(cubin), 8)
+	image = pad(slices.Clip(image), 8)
 	h := entryHeader{
-		Kind: kindCubin, Version: 0x101, Size: uint64(len(cubin)),
+		Kind: kindCubin, Version: 0x101, Size: uint64(len(image)),
 		ABIMajor: 1, ABIMinor: uint16(file.ABIVersion), Arch: uint32(number), Flags: flagLinux64,
 	}
 	switch arch[len(arch)-1] {
@@ -105,13 +105,22 @@ func fatbinEntry(arch string, cubin []byte) ([]byte, error) {
 		}
 		compat = binary.LittleEndian.AppendUint32(compat, h.HeaderSize+8)
 		compat = binary.LittleEndian.AppendUint32(compat, uint32(len(data)))
-		compat = pad(append(append(compat, data...), 0), 8)
+		compat = pad(slices.Concat(compat, []byte{0}, data), 8)
 		h.Flags |= flagFinalizable
 		h.CompatOffset = h.HeaderSize
 		h.HeaderSize += uint32(len(compat))
 	}
 	header, err := binary.Append(nil, binary.LittleEndian, h)
-	return slices.Concat(header, compat, cubin), err
+	return slices.Concat(header, compat, image), err
+}
+
+// openELF also takes the cubins of CUDA 12, which put their release in e_version.
+func openELF(image []byte) (*elf.File, error) {
+	const versionOffset = 20
+	if image = bytes.Clone(image); len(image) >= versionOffset+4 {
+		binary.LittleEndian.PutUint32(image[versionOffset:], uint32(elf.EV_CURRENT))
+	}
+	return elf.NewFile(bytes.NewReader(image))
 }
 
 func pad(data []byte, to int) []byte { return append(data, make([]byte, -len(data)&(to-1))...) }

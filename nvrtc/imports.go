@@ -13,8 +13,8 @@ import (
 	"github.com/kernelc/kernelc/internal/dl"
 )
 
-// rebind makes a loaded library, and it alone, call other functions in place of
-// those that it imports by the given names. It rewrites the library's global
+// rebind makes a loaded library, and it alone, use other functions or variables in
+// place of those that it imports by the given names. It rewrites the library's global
 // offset table as the dynamic linker would have, and returns the names it found.
 func rebind(lib *dl.Library, functions map[string]uintptr) ([]string, error) {
 	file, err := elf.Open(lib.Path)

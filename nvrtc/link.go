@@ -5,14 +5,18 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/kballard/go-shellquote"
 
+	"github.com/kernelc/kernelc/internal/cubin"
 	"github.com/kernelc/kernelc/internal/cuda"
 	"github.com/kernelc/kernelc/internal/dl"
 )
@@ -55,12 +59,24 @@ func (l *Library) Link(ctx context.Context, job LinkJob) (*Output, error) {
 	}
 	output, err := onThread(ctx, k.libc, nil, func() (*Output, error) {
 		defer k.enter(newView(ctx, &Job{}, nil))()
-		return k.link(options, units, job.Format)
+		var output Output
+		printed := k.capture(func() { output = k.link(options, units, job.Format) })
+		output.Log = printed + output.Log
+		if strings.Contains(printed, "error") {
+			output.Image = nil
+		}
+		return &output, nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	output.Log, output.Spills = readReport(output.Log, verbose)
+	if len(output.Image) == 0 {
+		return nil, &CompileError{
+			Name: linkName, Diagnostics: cuda.ParseLog(output.Log), Log: output.Log, Command: "nvJitLink " + shellquote.Join(options...),
+			Hint: "units must be LTO-IR or compiled with -rdc=true, for one architecture, and define each function once",
+		}
+	}
 	if job.Format == Fatbin {
 		return merge([]string{job.Arch}, []*Output{output})
 	}
@@ -90,13 +106,30 @@ func inputType(unit []byte) uintptr {
 	return 0
 }
 
+// checkUnit refuses a unit that is cut short, on which nvJitLink may never return.
+func checkUnit(unit []byte) error {
+	switch inputType(unit) {
+	case 0:
+		return errors.New("not LTO-IR, PTX, a cubin or a fatbin")
+	case inputCubin:
+		_, err := cubin.Parse(unit)
+		return err
+	case inputFatbin:
+		var h fatbinHeader
+		if n, err := binary.Decode(unit, binary.LittleEndian, &h); err != nil || h.Size > uint64(len(unit)-n) {
+			return errors.New("the fatbin is cut short")
+		}
+	}
+	return nil
+}
+
 func linkOptions(job LinkJob) (words []string, verbose bool, err error) {
 	ltoUnits := 0
 	for i, unit := range job.Units {
-		switch inputType(unit) {
-		case 0:
-			return nil, false, refuse(linkName, fmt.Sprintf("unit %d is not LTO-IR, PTX, a cubin or a fatbin", i+1), "")
-		case inputLTOIR:
+		if err := checkUnit(unit); err != nil {
+			return nil, false, refuse(linkName, fmt.Sprintf("unit %d: %v", i+1, err), "")
+		}
+		if inputType(unit) == inputLTOIR {
 			ltoUnits++
 		}
 	}
@@ -155,6 +188,11 @@ type linker struct {
 	*confinement
 	create, destroy, addData, complete uintptr
 	cubin, ptx, errorLog, infoLog      getter
+
+	// stderr is the library's variable of that name. It prints some errors, such as
+	// a function defined twice, there alone, and then reports success.
+	stderr atomic.Uintptr
+	mu     sync.Mutex // held while stderr is redirected
 }
 
 func loadLinker(paths []string) (*linker, error) {
@@ -179,12 +217,32 @@ func loadLinker(paths []string) (*linker, error) {
 			return nil, fmt.Errorf("it has no symbol nvJitLink%s", name)
 		}
 	}
-	k.confinement, err = confine(c, lib, "")
+	if k.confinement, err = confine(c, lib, ""); err != nil {
+		return nil, err
+	}
+	k.stderr.Store(*cPointer[uintptr](c.stderr))
+	_, err = rebind(lib, map[string]uintptr{"stderr": uintptr(unsafe.Pointer(&k.stderr))}) // the registry keeps k for good
 	return k, err
 }
 
+// capture returns what the library prints during work.
+func (k *linker) capture(work func()) string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	buffer := make([]byte, 64<<10)
+	stream := callPointer(k.libc.fmemopen, uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)), uintptr(unsafe.Pointer(dl.CString("w"))))
+	if stream == 0 {
+		return "error: out of memory"
+	}
+	previous := k.stderr.Swap(stream)
+	work()
+	k.stderr.Store(previous)
+	call(k.libc.fclose, stream)
+	return string(trimNUL(buffer))
+}
+
 // link runs on the calling thread. Each unit has an added NUL.
-func (k *linker) link(options []string, units [][]byte, format Format) (*Output, error) {
+func (k *linker) link(options []string, units [][]byte, format Format) Output {
 	var pins runtime.Pinner
 	defer pins.Unpin()
 	var handle uintptr
@@ -205,22 +263,17 @@ func (k *linker) link(options []string, units [][]byte, format Format) (*Output,
 		status = call(k.complete, handle)
 	}
 
-	var errorLog, infoLog string
+	var output Output
 	if handle != 0 {
-		errorLog, infoLog = string(trimNUL(fetch(handle, k.errorLog))), string(trimNUL(fetch(handle, k.infoLog)))
+		output.Log = string(trimNUL(fetch(handle, k.errorLog))) + string(trimNUL(fetch(handle, k.infoLog)))
 	}
-	output := &Output{Log: errorLog + infoLog}
-	if status == success && format == PTX {
+	switch {
+	case status != success:
+		output.Log = cmp.Or(output.Log, fmt.Sprintf("nvJitLink failed with status %d", status))
+	case format == PTX:
 		output.Image = trimNUL(fetch(handle, k.ptx))
-	} else if status == success {
+	default:
 		output.Image = fetch(handle, k.cubin)
 	}
-	if len(output.Image) == 0 {
-		log := cmp.Or(errorLog, fmt.Sprintf("nvJitLink failed with status %d", status))
-		return nil, &CompileError{
-			Name: linkName, Diagnostics: cuda.ParseLog(log), Log: log, Command: "nvJitLink " + shellquote.Join(options...),
-			Hint: "every unit must be LTO-IR or compiled with -rdc=true, for the same architecture",
-		}
-	}
-	return output, nil
+	return output
 }

@@ -124,7 +124,7 @@ func (l *Library) precompile(ctx context.Context, job *Job, u unit, p *prefix) {
 	}
 	info, err := file.Stat()
 	usable := err == nil && r.pchCreated && r.trace.bytes >= heavyHeaders && !warnsOfParse(r.log)
-	l.logger.Debug("precompiled headers", "name", u.name, "usable", usable)
+	l.logger.Debug("precompiled headers", "name", u.name, "usable", usable, "bytes read", r.trace.bytes, "log", r.log)
 	// The source itself is looked up but not read, and the next has another name.
 	if self := newView(ctx, job, nil).absolute(u.name); !r.trace.files[self].opened {
 		delete(r.trace.files, self)
@@ -144,10 +144,10 @@ func pchOptions(options []string, verb string) []string {
 }
 
 // warnsOfParse reports whether log has a diagnostic that a compile through the
-// precompiled header would lose. Those on unused names come at the end of each.
+// precompiled header would lose. Those on unused functions come at the end of each.
 func warnsOfParse(log string) bool {
 	return slices.ContainsFunc(cuda.ParseLog(log), func(d cuda.Diagnostic) bool {
-		return !strings.HasSuffix(d.Message, "but never referenced") && !strings.HasSuffix(d.Message, "but never used")
+		return !strings.HasPrefix(d.Message, "function ") || !strings.HasSuffix(d.Message, "but never referenced")
 	})
 }
 

@@ -27,6 +27,7 @@ const (
 type libc struct {
 	attrInit, attrDestroy, attrStackSize, attrDetach, create uintptr
 	fopen, fmemopen, dlopen, getenv, getcwd, errno, strlen   uintptr
+	fclose, remove, stderr                                   uintptr
 
 	start   uintptr // the threads' start routine
 	serial  atomic.Uintptr
@@ -45,7 +46,7 @@ var loadLibc = sync.OnceValues(func() (*libc, error) {
 		"libdl.so.2": {"dlopen": &c.dlopen},
 		"libc.so.6": {
 			"fopen": &c.fopen, "fmemopen": &c.fmemopen, "getenv": &c.getenv, "getcwd": &c.getcwd,
-			"__errno_location": &c.errno, "strlen": &c.strlen,
+			"__errno_location": &c.errno, "strlen": &c.strlen, "fclose": &c.fclose, "remove": &c.remove, "stderr": &c.stderr,
 		},
 	} {
 		lib, err := dl.Open(name)

@@ -2,6 +2,7 @@ package nvrtc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"hash/fnv"
@@ -40,7 +41,7 @@ type view struct {
 }
 
 func newView(ctx context.Context, job *Job, builtins map[string][]byte) *view {
-	v := &view{ctx: ctx, dir: job.Dir, blank: [1]byte{'\n'}, texts: make(map[string][]byte, len(builtins)+len(job.Headers))}
+	v := &view{ctx: ctx, dir: cmp.Or(job.Dir, "/"), blank: [1]byte{'\n'}, texts: make(map[string][]byte, len(builtins)+len(job.Headers))}
 	if job.File == "" {
 		v.dir = headersDir
 	}
@@ -106,13 +107,8 @@ func (v *view) readRegular(name string) ([]byte, error) {
 func (v *view) stat(name string, status *unix.Stat_t) error {
 	full := v.absolute(name)
 	if full == pchPath && v.pch != nil {
-		// An empty one is about to be written, and NVRTC would try to unlink it first.
 		err := error(syscall.ENOENT)
-		withPath(v.pch, func(path string) {
-			if unix.Stat(path, status) == nil && status.Size > 0 {
-				err = nil
-			}
-		})
+		withPath(v.pch, func(path string) { err = unix.Stat(path, status) })
 		return err
 	}
 	if !strings.HasPrefix(full, viewRoot) {
