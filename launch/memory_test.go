@@ -108,6 +108,7 @@ func TestWaitsEndWithTheirContext(t *testing.T) {
 	require.NoError(t, s.Fill(m, 9))
 	require.NoError(t, s.Record(e))
 	assert.False(t, must(e.Done()))
+	assert.False(t, must(s.Done()))
 	for _, wait := range []func(context.Context) error{
 		s.Synchronize, e.Synchronize,
 		func(ctx context.Context) error { return s.Download(ctx, make([]byte, 1), m) },
@@ -118,6 +119,7 @@ func TestWaitsEndWithTheirContext(t *testing.T) {
 	}
 	resume()
 	assert.Equal(t, []byte{9}, download[byte](t, m))
+	assert.True(t, must(s.Done()))
 }
 
 func TestMemoryCrossesDevicesOnlyByCopy(t *testing.T) {

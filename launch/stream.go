@@ -53,6 +53,9 @@ func (s *Stream) Synchronize(ctx context.Context) error {
 	return wait(ctx, s.res, s.handle, &a.syncStream, &a.queryStream)
 }
 
+// Done reports whether all the queued work has been done.
+func (s *Stream) Done() (bool, error) { return done(s.res, s.handle, &s.Device().api.queryStream) }
+
 // Wait makes work that is queued from now on wait for what e last recorded. The
 // event may be of another device. The host does not wait.
 func (s *Stream) Wait(e *Event) error {

@@ -123,3 +123,5 @@ static void __syncthreads() { fake::barrier(); }
 static unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return ((unsigned long long)high << 32 | low) >> (shift & 31);
 }
+
+template <class T> static void __stwb(T *address, T value) { *address = value; }
