@@ -1,0 +1,233 @@
+package gpumpi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/kernelc/kernelc/launch"
+	"github.com/kernelc/kernelc/mpi"
+)
+
+// Mapping an allocation costs far more than copying it, so receivers keep their
+// mappings, under an ID that the driver never gives out twice. A mapping holds
+// on to the memory after its owner has freed it, so owners tell of what they free.
+const (
+	tidyEvery = 50 * time.Millisecond
+	// maxMappings bounds what is kept of memory whose end nobody sees, because
+	// another library allocated it.
+	maxMappings = 256
+)
+
+var errNoIPC = errors.New("CUDA IPC is not available")
+
+// An importKey names an allocation and the other rank that has to do with it.
+type importKey struct {
+	peer int
+	id   uint64
+}
+
+// exports holds a view of each allocation that a peer may have mapped.
+type exports struct {
+	mu    sync.Mutex
+	views map[importKey]*launch.Memory
+}
+
+func (c *Comm) export(m *launch.Memory, peer int) (launch.Export, error) {
+	e, err := m.Export()
+	if err != nil {
+		return e, err
+	}
+	c.exports.mu.Lock()
+	defer c.exports.mu.Unlock()
+	if key := (importKey{peer, e.ID}); c.exports.views[key] == nil {
+		c.announceFreed() // a new allocation often takes the place of an old one
+		if c.exports.views == nil {
+			c.exports.views = map[importKey]*launch.Memory{}
+		}
+		c.exports.views[key] = m
+	}
+	return e, nil
+}
+
+// announceFreed tells peers what to unmap. The caller holds c.exports.mu.
+func (c *Comm) announceFreed() {
+	for key, view := range c.exports.views {
+		if view.Err() != nil {
+			delete(c.exports.views, key)
+			notice := c.notices.Isend(encode(freed{key.id}, nil), key.peer, 0)
+			_ = c.spawn(func() { _, _ = notice.Wait(c.life) }) // if it is lost, Close unmaps
+		}
+	}
+}
+
+// tidy sends and heeds notices of freed memory until c is closed.
+func (c *Comm) tidy() {
+	ticker := time.NewTicker(tidyEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-c.life.Done():
+			return
+		case <-ticker.C:
+		}
+		c.exports.mu.Lock()
+		c.announceFreed()
+		c.exports.mu.Unlock()
+		c.heedNotices()
+	}
+}
+
+// heedNotices unmaps what peers have said they freed.
+func (c *Comm) heedNotices() {
+	gone := map[importKey]bool{}
+	for data := make([]byte, 16); !c.imports.empty(); {
+		notice := c.notices.Irecv(data, mpi.AnySource, 0)
+		if !notice.Test() {
+			notice.Cancel()
+		}
+		got, err := notice.Wait(c.life)
+		if err != nil {
+			break
+		}
+		if f, err := decode[freed](data[:got.Len], got.Source); err == nil {
+			gone[importKey{got.Source, f.ID}] = true
+		}
+	}
+	c.unmap(func(key importKey, _ *mapping) bool { return gone[key] })
+}
+
+func (c *Comm) unmap(chosen func(importKey, *mapping) bool) {
+	if err := c.imports.drop(chosen); err != nil {
+		c.logger.Warn("cannot unmap another rank's device memory", "error", err)
+	}
+}
+
+type mapping struct {
+	memory *launch.Memory
+	base   uint64 // in the owner's process
+	users  int
+	used   time.Time
+}
+
+// imports holds the mappings of other ranks' allocations.
+type imports struct {
+	opening  sync.Mutex // so that an allocation is mapped once
+	mu       sync.Mutex
+	mappings map[importKey]*mapping
+}
+
+func (s *imports) empty() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.mappings) == 0
+}
+
+// hold returns a mapping, or nil, and keeps it until release.
+func (s *imports) hold(key importKey) *mapping {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.mappings[key]
+	if m != nil {
+		m.users++
+	}
+	return m
+}
+
+func (s *imports) release(m *mapping) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m.users--
+	m.used = time.Now()
+}
+
+// add keeps a new mapping, and returns the one that has to make room for it, if any.
+func (s *imports) add(key importKey, m *mapping) (surplus *mapping) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.mappings == nil {
+		s.mappings = map[importKey]*mapping{}
+	}
+	if s.mappings[key] = m; len(s.mappings) <= maxMappings {
+		return nil
+	}
+	for _, old := range s.mappings {
+		if old.users == 0 && (surplus == nil || old.used.Before(surplus.used)) {
+			surplus = old
+		}
+	}
+	return surplus
+}
+
+// drop unmaps those of the chosen mappings that are not in use.
+func (s *imports) drop(chosen func(importKey, *mapping) bool) (err error) {
+	var dropped []*mapping
+	s.mu.Lock()
+	for key, m := range s.mappings {
+		if m.users == 0 && chosen(key, m) {
+			delete(s.mappings, key)
+			dropped = append(dropped, m)
+		}
+	}
+	s.mu.Unlock()
+	for _, m := range dropped { // this waits for the device, so it is done unlocked
+		err = errors.Join(err, m.memory.Close())
+	}
+	return err
+}
+
+// mapPeer returns a held mapping of what a peer exported.
+func (c *Comm) mapPeer(peer int, e launch.Export) (*mapping, error) {
+	key := importKey{peer, e.ID}
+	if m := c.imports.hold(key); m != nil {
+		return m, nil
+	}
+	c.imports.opening.Lock()
+	defer c.imports.opening.Unlock()
+	if m := c.imports.hold(key); m != nil {
+		return m, nil
+	}
+	c.heedNotices()
+	c.unmap(func(k importKey, m *mapping) bool { return k.peer == peer && m.base == e.Base })
+	memory, err := c.device.Import(e)
+	if err != nil && !c.imports.empty() { // a stale mapping may be in the way
+		c.unmap(func(importKey, *mapping) bool { return true })
+		memory, err = c.device.Import(e)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w from rank %d: %w", errNoIPC, peer, err)
+	}
+	m := &mapping{memory: memory, base: e.Base, users: 1}
+	surplus := c.imports.add(key, m)
+	c.unmap(func(_ importKey, old *mapping) bool { return old == surplus })
+	return m, nil
+}
+
+// pull copies what a rank of this node offered.
+func (c *Comm) pull(ctx context.Context, peer int, dst *launch.Memory, o offer) error {
+	switch {
+	case o.Size == 0:
+		return nil
+	case peer == c.rank:
+		return c.copyNow(ctx, dst, c.sending.get(o.ID))
+	}
+	m, err := c.mapPeer(peer, o.Export)
+	if err != nil {
+		return err
+	}
+	defer c.imports.release(m)
+	src, err := m.memory.Slice(int(o.Export.Offset), int(o.Size))
+	if err != nil {
+		return err
+	}
+	return c.copyNow(ctx, dst, src)
+}
+
+func (c *Comm) giveUpIPC(peer int, cause error) {
+	if !c.noIPC[peer].Swap(true) {
+		c.logger.Warn("staging through the host within a node; if the scheduler binds each task to one GPU, "+
+			"let tasks see all of the node's (Slurm: --gpu-bind=none)", "rank", c.rank, "peer", peer, "error", cause)
+	}
+}

@@ -1,0 +1,126 @@
+package gpumpi
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/kernelc/kernelc/launch"
+	"github.com/kernelc/kernelc/mpi"
+)
+
+// Every message but the data itself is
+//
+//	message = version:uint8 fields failure
+//
+// where fields are those of one struct below, little-endian and unpadded, and
+// failure is the text of the sender's error, or empty. A transfer is
+//
+//	sender                    receiver
+//	offer               ->                    under the user's tag, when it is called for
+//	verdict             ->                    once the sender's stream has been waited for
+//	                    <-    verdict(path)   the end, if it failed or the path was IPC
+//	chunk ...           ->                    an empty chunk means that the sender gave up
+//	                    <-    verdict
+//
+// All but the offer go under tags made of its ID.
+const wireVersion = 1
+
+type (
+	// hello is what each rank tells all others in New.
+	hello struct {
+		Node      int32
+		Path      uint8
+		CUDAAware bool
+	}
+	offer struct {
+		ID     uint16
+		Path   uint8
+		Size   int64
+		Export launch.Export // for IPC
+	}
+	verdict struct{ Path uint8 }
+	// freed tells a rank to unmap an allocation.
+	freed struct{ ID uint64 }
+	// piece opens an Allgatherv.
+	piece struct{ Size, Room int64 }
+	// share opens a window. Export is zero if the memory cannot be mapped.
+	share struct {
+		Size   int64
+		Export launch.Export
+	}
+	// reach says who can map a rank's part of a window.
+	reach struct{ ByProgressRank, ByWholeNode bool }
+	// access asks a rank to serve a Put or a Get.
+	access struct {
+		Put          bool
+		Tag          uint16
+		Owner        int32
+		Offset, Size int64
+	}
+)
+
+type message interface {
+	hello | offer | verdict | freed | piece | share | reach | access
+}
+
+// A PeerError is a failure on another rank, which that rank has reported too.
+type PeerError struct {
+	Rank    int
+	Message string
+}
+
+func (e *PeerError) Error() string { return fmt.Sprintf("on rank %d: %s", e.Rank, e.Message) }
+
+func encode[M message](m M, failure error) []byte {
+	data, _ := binary.Append([]byte{wireVersion}, binary.LittleEndian, &m) // every message has a fixed size
+	if failure != nil {
+		data = append(data, failure.Error()...)
+	}
+	return data
+}
+
+// decode returns a message from a rank. If it tells of a failure, the error is a *PeerError.
+func decode[M message](data []byte, from int) (m M, err error) {
+	if len(data) == 0 || data[0] != wireVersion {
+		return m, fmt.Errorf("rank %d runs another version of gpumpi; give all ranks the same build", from)
+	}
+	n, err := binary.Decode(data[1:], binary.LittleEndian, &m)
+	if err != nil {
+		return m, fmt.Errorf("message from rank %d: %w", from, err)
+	}
+	if failure := data[1+n:]; len(failure) > 0 {
+		return m, &PeerError{Rank: from, Message: string(failure)}
+	}
+	return m, nil
+}
+
+// number returns a path's number on the wire, which is out of range for an unknown one.
+func (p Path) number() uint8 { return uint8(slices.Index(paths(), p)) }
+
+func pathOf(number uint8) Path {
+	if int(number) >= len(paths()) {
+		return Auto
+	}
+	return paths()[number]
+}
+
+// exchange gives every rank the message of every rank. If any rank has a
+// failure, all get an error.
+func exchange[M message](ctx context.Context, comm *mpi.Comm, m M, failure error) ([]M, error) {
+	parts, err := comm.Allgather(ctx, encode(m, failure))
+	if err != nil {
+		return nil, err
+	}
+	if failure != nil {
+		return nil, failure
+	}
+	all := make([]M, len(parts))
+	for rank, part := range parts {
+		if all[rank], err = decode[M](part, rank); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
