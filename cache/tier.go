@@ -98,12 +98,12 @@ func (t *Tier) Lock(ctx context.Context, key Key) (unlock func(), err error) {
 	if err != nil {
 		return func() {}, t.absorb(ctx, "lock", err)
 	}
-	unlock = sync.OnceFunc(unlock)
+	release := sync.OnceFunc(unlock)
 	return func() {
 		ctx := context.WithoutCancel(ctx)
-		err := t.guard.run(ctx, func(context.Context) error { unlock(); return nil })
+		err := t.guard.run(ctx, func(context.Context) error { release(); return nil })
 		if err != nil {
-			go unlock() // The watchdog may have refused the call, and the lock must not beat for ever.
+			go release() // The watchdog may have refused the call, and the lock must not beat for ever.
 		}
 		_ = t.absorb(ctx, "unlock", err)
 	}, nil
