@@ -35,6 +35,8 @@ func (s *syscalls) defaultDirs(env, tempDirs []string, logger *slog.Logger) (nod
 			return home, ""
 		case err == nil:
 			shared = home
+		case errors.Is(err, os.ErrPermission), errors.Is(err, unix.EROFS): // usual in containers
+			logger.Info("cannot make the default cache directory", "path", home, "error", err)
 		default:
 			logger.Warn("not using the default cache directory; set KERNELC_CACHE_DIR to choose one", "path", home, "error", err)
 		}

@@ -60,9 +60,10 @@ func (d *Dir) trim(ctx context.Context, keep string) (removed Usage, err error) 
 	}
 	found := total(files)
 	target := Usage{Entries: d.cfg.MaxEntries - d.cfg.MaxEntries/10, Bytes: d.cfg.MaxSize - d.cfg.MaxSize/10}
-	// Between the target and the limit nothing need go, but the ledger overstates
-	// by every replaced record: without slack, each of those would cause a scan.
-	if d.exceeds(found) || d.exceeds(found.plus(Usage{found.Entries / 50, found.Bytes / 50})) && keep != "" {
+	// The ledger overstates by every replaced record. In a store that is all but
+	// full each such Put would scan, so it makes room as if the store were over.
+	nearlyFull := keep != "" && d.exceeds(found.plus(Usage{found.Entries / 50, found.Bytes / 50}))
+	if d.exceeds(found) || nearlyFull {
 		slices.SortFunc(files, func(a, b file) int { return cmp.Compare(a.used, b.used) })
 		files = slices.DeleteFunc(files, func(f file) bool { return f.path() == keep })
 		removed, err = removeFiles(ctx, files, func(removed Usage) bool { return !found.minus(removed).exceeds(target) })

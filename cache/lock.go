@@ -99,13 +99,17 @@ func (r *lockRules) create(path string, prepare func() error) (release func(), e
 	}
 	// On a full disk the lock stays nameless, and still excludes.
 	host, _ := os.Hostname()
-	_ = r.sys.writeAll(fd, fmt.Appendf(nil, "%s %s %s %016x\n", lockMagic, thisProcess(), host, rand.Uint64()))
+	_ = r.sys.writeAll(fd, lockText(thisProcess(), host, rand.Uint64()))
 
 	h := &hold{rules: r, path: path, fd: fd}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.timer = time.AfterFunc(r.beat(), h.beat)
 	return h.release, nil
+}
+
+func lockText(holder process, host string, nonce uint64) []byte {
+	return fmt.Appendf(nil, "%s %s %s %016x\n", lockMagic, holder, host, nonce)
 }
 
 // A hold is a lock that this process has.

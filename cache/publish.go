@@ -71,7 +71,7 @@ func (d *Dir) moveInto(temp, path string) error {
 	parent := filepath.Dir(path)
 	switch {
 	case errors.Is(err, unix.EEXIST):
-		return nil // A file system that will not replace: another writer won the race.
+		return remove(temp) // A file system that will not replace: another writer won the race.
 	case errors.Is(err, unix.EISDIR):
 		err = remove(path)
 	case isAbsent(err):

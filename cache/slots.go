@@ -114,7 +114,19 @@ func (s *Slots) lock(ctx context.Context) (unlock func(), err error) {
 		return nil, err
 	}
 	defer func() { <-s.poller }()
-	return s.locks.acquire(ctx, s.paths, func() error { return os.MkdirAll(s.cfg.Path, 0o700) })
+	prepare := func() error { return os.MkdirAll(s.cfg.Path, 0o700) }
+
+	// Only the process at the gate may take a slot. Otherwise one with a long
+	// batch would take back each slot that it frees before anybody else looks.
+	// The gate is quickly taken over, since all it guards is fairness.
+	gate := s.locks
+	gate.wait, gate.logger = min(gate.wait, staleGrace), orDiscard(nil)
+	leave, err := gate.acquire(ctx, []string{s.cfg.Path + "/gate" + lockSuffix}, prepare)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	return s.locks.acquire(ctx, s.paths, prepare)
 }
 
 func (s *Slots) complain(err error) {
