@@ -87,6 +87,9 @@ type Batch struct {
 	// Progress, if set, is called once with the result of each request, by its
 	// index. Calls never overlap.
 	Progress func(i int, r Result)
+	// Fill copies each hit to the tiers behind the one that had it, so that a
+	// batch warms the shared and remote tiers even where nothing is compiled.
+	Fill bool
 
 	// Scope applies to Collective. All ranks must give the same.
 	Scope Scope

@@ -2,6 +2,7 @@ package inputs
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/kernelc/kernelc/internal/cuda"
 	"github.com/kernelc/kernelc/internal/wire"
@@ -40,24 +41,34 @@ type Env struct{ Plain, System []string }
 
 // A System is the toolchain's part of the search path.
 type System struct {
-	// Forced are the headers that the compiler includes by itself.
-	Forced []string
-	// Builtins are headers without a file, found after all others.
-	Builtins map[string][]byte
-
-	place  Place
-	inodes []inode
+	dirs, forced []string
+	builtins     func() map[string][]byte
+	inodes       func() []inode // of dirs
+	place        Place
 }
 
-// NewSystem describes a toolchain that searches dirs.
-func NewSystem(dirs, forced []string, builtins map[string][]byte) *System {
-	s := &System{Forced: forced, Builtins: builtins}
+// NewSystem describes a toolchain that searches dirs and includes the forced
+// headers by itself. If builtins is set, it gives headers without a file, which
+// are found after all others.
+func NewSystem(dirs, forced []string, builtins func() map[string][]byte) *System {
+	s := &System{dirs: dirs, forced: forced, builtins: func() map[string][]byte { return nil }}
+	if builtins != nil {
+		s.builtins = sync.OnceValue(builtins)
+	}
 	for _, dir := range dirs {
 		s.place.dirs = append(s.place.dirs, searchDir{dir, zoneToolchain})
-		s.inodes = append(s.inodes, StampOf(dir).inode())
 	}
+	s.inodes = sync.OnceValue(func() (inodes []inode) {
+		for _, dir := range dirs {
+			inodes = append(inodes, StampOf(dir).inode())
+		}
+		return inodes
+	})
 	return s
 }
+
+// Dirs returns the directories that the toolchain searches.
+func (s *System) Dirs() []string { return s.dirs }
 
 // Place returns where the toolchain's recipes are run.
 func (s *System) Place() *Place { return &s.place }
@@ -89,7 +100,7 @@ func (s *System) index(dir string) (int, bool) {
 		return 0, dir == "/usr/include" || isToolkitInclude(dir) || isCCCL(dir)
 	}
 	stamp := StampOf(dir)
-	i := slices.Index(s.inodes, stamp.inode())
+	i := slices.Index(s.inodes(), stamp.inode())
 	return i, stamp.dir() && i >= 0
 }
 

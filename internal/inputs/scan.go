@@ -30,17 +30,18 @@ type Scan struct {
 	user, system *side
 }
 
-// Scan finds every file that a job could read or test for. With a nil System
-// it stays within the user's files, which is far quicker.
-func (t *Tracker) Scan(job *cuda.Job, p *Place, sys *System) *Scan {
-	return t.scan(t.newView(), job, p, sys, nil)
+// Survey finds the user's files that a job's own text could read or test for.
+// It does not enter the toolchain's headers, and so is quick.
+func (t *Tracker) Survey(job *cuda.Job, p *Place) *Scan {
+	return t.scan(t.newView(), job, p, nil, &readSet{})
 }
 
-// ScanRead is Scan after a compile that listed the files it read. Files that it
-// did not read count only by being there.
-func (t *Tracker) ScanRead(job *cuda.Job, p *Place, sys *System, read []string) *Scan {
+// Scan finds every file that a compile could have read or tested for, and checks
+// that those which it did read are among them. If that list is complete, the
+// others count only by being there.
+func (t *Tracker) Scan(job *cuda.Job, p *Place, sys *System, read []string, complete bool) *Scan {
 	v := t.newView()
-	set := &readSet{unreached: map[inode]string{}, likeness: map[[2]int64]bool{}}
+	set := &readSet{complete: complete, unreached: map[inode]string{}, likeness: map[[2]int64]bool{}}
 	for _, path := range read {
 		stamp := v.stat(join(job.Dir, path))
 		if stamp.absent() {
@@ -85,19 +86,8 @@ func (t *Tracker) scan(v *view, job *cuda.Job, p *Place, sys *System, read *read
 	return s
 }
 
-// Err returns the fault, if any, that makes the scan worthless.
-func (s *Scan) Err() error { return s.view.err }
-
-// Digest stands for all that the scan saw, wherever it lies.
-func (s *Scan) Digest() wire.Digest {
-	w := wire.Labelled("scan")
-	for _, sd := range []*side{s.user, s.system} {
-		if sd != nil {
-			w.Digest(sd.run(s.view, sd.place).sum)
-		}
-	}
-	return w.Sum()
-}
+// Digest stands for what the scan saw of the user's files, wherever they lie.
+func (s *Scan) Digest() wire.Digest { return s.user.run(s.view, s.user.place).sum }
 
 // AwaitTick returns once a write to any file of the scan is sure to change its
 // status. Otherwise an edit that is undone during the compile could go unseen.
@@ -176,8 +166,7 @@ func (s *Scan) Headers() []Header {
 	return headers
 }
 
-// Observe returns the recipes of a scan that was given a System, and remembers
-// their sums for Check.
+// Observe returns the recipes of a full Scan, and remembers their sums for Check.
 func (s *Scan) Observe(ctx context.Context, userPins, systemPins Pins) (user, system Observation) {
 	observe := func(sd *side, pins Pins) Observation {
 		sd.pins = pins

@@ -52,15 +52,16 @@ type File struct {
 	unit *cpp.Unit
 }
 
-// Refresh returns the present digest of a file, which it reads only if the
-// earlier result no longer vouches for it.
-func (t *Tracker) Refresh(path string, earlier File) (File, error) {
-	stamp := StampOf(path)
-	if earlier.Settled && earlier.Stamp == stamp {
-		return earlier, nil
-	}
-	return t.file(path, stamp, false)
+// Vouches reports whether the file at path is sure to have f's content still.
+func (f File) Vouches(path string) bool { return f.Settled && f.Stamp == StampOf(path) }
+
+// Equal reports whether two readings of a file say the same.
+func (f File) Equal(g File) bool {
+	return f.Stamp == g.Stamp && f.Settled == g.Settled && f.Sum == g.Sum
 }
+
+// Read returns the present content of a file.
+func (t *Tracker) Read(path string) (File, error) { return t.file(path, StampOf(path), false) }
 
 // file returns the content behind a stamp that was just taken of path.
 func (t *Tracker) file(path string, stamp Stamp, parse bool) (File, error) {

@@ -44,7 +44,7 @@ type walker struct {
 	job          *cuda.Job
 	sys          *System // nil in a survey, as is system
 	user, system *side
-	read         *readSet // nil if the compiler has not said what it read
+	read         *readSet
 	vacant       map[string]bool
 	units        map[node]*cpp.Unit
 	untracked    string
@@ -53,7 +53,7 @@ type walker struct {
 func (w *walker) walk() {
 	forced := slices.Clone(w.job.Forced)
 	if w.sys != nil {
-		forced = append(forced, w.sys.Forced...)
+		forced = append(forced, w.sys.forced...)
 	}
 	source := node{kind: sourceFile}
 	if w.job.File == "" {
@@ -125,7 +125,7 @@ func (w *walker) open(from node, ref cpp.Ref) []cpp.File[node] {
 			found, _ = w.record(w.user, s, ref)
 			files = append(files, found...)
 		}
-		return append(files, w.inMemory(builtinText, w.sys.Builtins, ref.Name, ref)...)
+		return append(files, w.inMemory(builtinText, w.sys.builtins(), ref.Name, ref)...)
 	}
 
 	found, final := w.record(w.user, beside, ref)
@@ -142,7 +142,7 @@ func (w *walker) open(from node, ref cpp.Ref) []cpp.File[node] {
 			}
 		}
 	}
-	return slices.Concat(files, found, w.inMemory(builtinText, w.sys.Builtins, ref.Name, ref))
+	return slices.Concat(files, found, w.inMemory(builtinText, w.sys.builtins(), ref.Name, ref))
 }
 
 func startOf(from node) start {
@@ -208,7 +208,7 @@ func (w *walker) isVacant(name string) bool {
 // record runs a search, adds it to a side's recipe and returns the files to walk.
 func (w *walker) record(sd *side, s search, ref cpp.Ref) (files []cpp.File[node], final bool) {
 	matches, final := sd.search(s)
-	if final && w.read != nil && len(matches) > 0 && matches[0].zone == zoneInclude && !w.read.mayHold(matches[0].stamp) {
+	if final && len(matches) > 0 && matches[0].zone == zoneInclude && !w.read.mayHold(matches[0].stamp) {
 		// Either the reference is dead, or the host compiler reordered the path.
 		s.flags |= flagAll
 		matches, final = sd.search(s)
@@ -224,7 +224,7 @@ func (w *walker) record(sd *side, s search, ref cpp.Ref) (files []cpp.File[node]
 		}
 	}
 	for _, m := range matches {
-		if (w.read == nil && ref.Probe) || (w.read != nil && !w.read.reach(m.stamp)) {
+		if delete(w.read.unreached, m.stamp.inode()); !w.read.mayHold(m.stamp) || (ref.Probe && !w.read.complete) {
 			continue
 		}
 		sd.searches[i].flags |= flagContent
@@ -249,6 +249,7 @@ func (w *walker) toolchainHas(name string) bool {
 
 // A readSet holds the files that the compiler says it read.
 type readSet struct {
+	complete  bool // it read no others
 	unreached map[inode]string
 	likeness  map[[2]int64]bool
 }
@@ -257,10 +258,4 @@ type readSet struct {
 // file that it has read, and skips it without listing it.
 func likenessOf(s Stamp) [2]int64 { return [2]int64{s.Size, s.Mtime / 1e9} }
 
-func (r *readSet) mayHold(s Stamp) bool { return r.likeness[likenessOf(s)] }
-
-// reach is mayHold for a file that the recipe now accounts for.
-func (r *readSet) reach(s Stamp) bool {
-	delete(r.unreached, s.inode())
-	return r.mayHold(s)
-}
+func (r *readSet) mayHold(s Stamp) bool { return !r.complete || r.likeness[likenessOf(s)] }
