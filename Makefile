@@ -3,6 +3,9 @@
 VERSION ?= $(shell cat VERSION 2>/dev/null || git describe --tags --always --dirty 2>/dev/null)
 FUZZTIME ?= 30s
 
+# go-nvml would print two hundred warnings.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+
 .PHONY: build demo test campaign fuzz lint bench dist clean base
 
 build:

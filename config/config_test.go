@@ -102,7 +102,7 @@ func TestFilesAsPeopleSaveThemGiveTheSameSettings(t *testing.T) {
 		"windows.yml": "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"utf16.yaml":  wide,
 		"latin1.yaml": strings.Replace(clean, "öß", "\xf6\xdf", 1),
-		"keys":        strings.NewReplacer("cache_dir", "KERNELC_CACHE_DIR", "max_size", "MaxSize", "remote_token", "remote-token").Replace(clean) + "nvcc:\n",
+		"keys":        strings.NewReplacer("cache_dir", "KERNELC_CACHE_DIR", "max_size", "MaxSize", "remote_token", "remote-token").Replace(clean) + "nvcc:\ncache_only: ''\n",
 		"tabs.json":   "\ufeff{\n\t\"Cache_Dir\": \"cache/${JOB}\",\n\t\"max_size\": 1610612736,\n\t\"remote_token\": \"0x10\"\n}",
 		"marked.TOML": "\ufeff# \xe9\r\nCACHE_DIR = 'cache/$JOB'\r\nmax_size = '1536mib'\r\nremote_token = '0x10'\r\n",
 	} {

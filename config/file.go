@@ -116,7 +116,7 @@ func parseFile(path, text string) (map[string]any, error) {
 	values := map[string]any{}
 	for _, setting := range table {
 		n := nodes[setting.key]
-		if n == nil {
+		if n == nil || n.Kind == document.Scalar && n.Text == "" {
 			continue
 		}
 		if len(n.Items) == 1 {
@@ -142,7 +142,7 @@ func parseTOML(text string) (*document.Node, error) {
 		if fault, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ = fault.Position()
 		}
-		return nil, document.Errorf(line, "not valid TOML, in which text needs quotes: %s", strings.TrimPrefix(err.Error(), "toml: "))
+		return nil, document.SyntaxError(text, line, "not valid TOML, in which text needs quotes: "+strings.TrimPrefix(err.Error(), "toml: "))
 	}
 	root := &document.Node{Kind: document.Map, Line: 1}
 	lines := strings.Split(text, "\n")

@@ -77,10 +77,24 @@ func Errorf(line int, format string, args ...any) error {
 // Parse reads text that Decode has produced. Its errors are of type *Error.
 func Parse(text string) (*Node, error) {
 	// YAML is only nearly a superset of JSON: it refuses tabs and surrogate pairs.
-	if json.Valid([]byte(text)) {
-		return parseJSON(text)
+	if bare := withoutCommentLines(text); json.Valid([]byte(bare)) {
+		return parseJSON(bare)
 	}
 	return parseYAML(text)
+}
+
+// SyntaxError returns the error for a parser's complaint about a line, or for
+// the invisible character near it that is the real cause.
+func SyntaxError(text string, line int, complaint string) error {
+	number := 0
+	for content := range strings.Lines(text) {
+		number++
+		code, _, _ := strings.Cut(content, "#")
+		if strings.Contains(code, "\u00a0") && number >= line-1 && number <= line+1 {
+			return Errorf(number, "this line has a no-break space (U+00A0), as text copied from a web page does; use a plain space")
+		}
+	}
+	return Errorf(line, "%s", complaint)
 }
 
 // Match returns the one of known that the field's key spells, ignoring letter

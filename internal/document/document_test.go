@@ -73,6 +73,7 @@ func TestValuesAndLinesAreKeptAsTyped(t *testing.T) {
 		`{"path": "a\/b \ud83d\ude00"}`:                          "(path:a/b 😀@1)",
 		"{\"trailing\": [1,],}":                                  "(trailing:(1@1))",
 		"base: &b {x: 1, y: 2}\nmore: {<<: *b, y: 3}\n":          "(base:(x:1@1 y:2@1) more:(y:3@2 x:1@1))",
+		"// why\n{\n\t// how\n\t\"a\": \"//b\"}":                 "(a://b@4)",
 		"---\nkey: value\n---\n":                                 "(key:value@2)",
 		"# only a comment\n":                                     "-",
 	} {
@@ -99,6 +100,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		"a: 1\nb: [1, 2\n":           ": not valid YAML or JSON",
 		"a: 1\n---\nb: 2\n":          ":2: a second document",
 		"a: 1\nb: !defined(X)\n":     ":2: YAML takes !defined(X) for a tag",
+		"a: 1\nb:\u00a02\nc: 3\n":    ":2: this line has a no-break space",
 		"a: &loop [1, *loop]\n":      ":1: alias *loop contains itself",
 		"a: {<<: 1}\n":               ":1: << merges a mapping",
 		"a: 1\n[x]: 2\n":             ":2: a key must be a single value",

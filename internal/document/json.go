@@ -13,6 +13,19 @@ type jsonReader struct {
 	offset, line, column int
 }
 
+// withoutCommentLines blanks the // lines that editors allow in JSON. None can
+// be inside a string, since a string has no line breaks.
+func withoutCommentLines(text string) string {
+	var bare strings.Builder
+	for line := range strings.Lines(text) {
+		if strings.HasPrefix(strings.TrimSpace(line), "//") {
+			line = "\n"
+		}
+		bare.WriteString(line)
+	}
+	return bare.String()
+}
+
 func parseJSON(text string) (*Node, error) {
 	r := jsonReader{text: text, tokens: json.NewDecoder(strings.NewReader(text)), line: 1, column: 1}
 	r.tokens.UseNumber()

@@ -19,7 +19,7 @@ func parseYAML(text string) (*Node, error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return root, nil
 		} else if err != nil {
-			return nil, syntaxError(text, err)
+			return nil, yamlError(text, err)
 		}
 		c := converter{anchors: map[*yaml.Node]anchor{}}
 		n, err := c.node(doc.Content[0])
@@ -35,8 +35,8 @@ func parseYAML(text string) (*Node, error) {
 	}
 }
 
-// syntaxError moves the line out of the YAML library's message.
-func syntaxError(text string, err error) error {
+// yamlError moves the line out of the YAML library's message.
+func yamlError(text string, err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
 	var line int
 	if _, err := fmt.Sscanf(message, "line %d:", &line); err == nil {
@@ -51,7 +51,7 @@ func syntaxError(text string, err error) error {
 			return Errorf(number, "YAML does not allow tabs for indentation; use spaces")
 		}
 	}
-	return Errorf(max(line, 1), "not valid YAML or JSON: %s", message)
+	return SyntaxError(text, max(line, 1), "not valid YAML or JSON: "+message)
 }
 
 // converter shares the tree of an anchor among its aliases, and counts the
