@@ -36,10 +36,11 @@ const (
 )
 
 // The user line lets workers into a private directory under root, and is ignored otherwise.
+// sendfile stays off, since it slows nginx down on files of a few kilobytes.
 const config = `daemon off; user root; pid pid; worker_processes auto;
 events { worker_connections 1024; }
 http {
-access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000000;
+access_log off; keepalive_requests 1000000000;
 client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
 %s
 server { listen %s; root files;
