@@ -1,0 +1,208 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/kernelc/kernelc/compiler"
+)
+
+func (a *app) cacheCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cache",
+		Short: "Inspect, check, trim and move the cache",
+		Example: `  kernelc cache stats
+  kernelc cache export kernels.bundle kernels.yaml`,
+		Args: cobra.ArbitraryArgs,
+		RunE: needSubcommand,
+	}
+	cmd.AddCommand(
+		a.statsCommand(),
+		a.listCommand(),
+		a.showCommand(),
+		a.verifyCommand(),
+		a.removeCommand("prune", "Remove the least recently used entries until the limits hold",
+			"  KERNELC_MAX_SIZE=500M kernelc cache prune", (*compiler.Compiler).Prune),
+		a.removeCommand("clear", "Remove every entry of the node tier, and of the default shared tier",
+			"  kernelc cache clear", (*compiler.Compiler).Clear),
+		a.exportCommand(),
+		a.importCommand(),
+	)
+	return cmd
+}
+
+// printable is the result of a cache command: a JSON document that can also
+// show itself to people.
+type printable interface{ print(*app) }
+
+// reporting gives cmd the flag --json, and has it print what run returns, even
+// beside an error.
+func (a *app) reporting(cmd *cobra.Command, run func(context.Context, *session, []string) (printable, error)) *cobra.Command {
+	var json bool
+	addJSONFlag(cmd, &json)
+	cmd.RunE = a.alone(func(ctx context.Context, s *session, args []string) error {
+		result, err := run(ctx, s, args)
+		switch {
+		case result == nil:
+		case json:
+			_ = a.printJSON(result) // A failed write shows in flush.
+		default:
+			result.print(a)
+		}
+		return err
+	})
+	return cmd
+}
+
+type statsJSON struct {
+	Entries   int64                     `json:"entries"`
+	Size      int64                     `json:"size"`
+	Tiers     []tierJSON                `json:"tiers"`
+	Hits      map[compiler.Origin]int64 `json:"hits"`
+	Misses    map[compiler.Reason]int64 `json:"misses"`
+	NotStored map[compiler.Reason]int64 `json:"not_stored"`
+	Compiled  int64                     `json:"compiled"`
+	Failed    int64                     `json:"failed"`
+}
+
+type tierJSON struct {
+	Name       compiler.Origin `json:"name"`
+	Path       string          `json:"path"`
+	Entries    int64           `json:"entries"`
+	Size       int64           `json:"size"`
+	MaxEntries int64           `json:"max_entries,omitempty"`
+	MaxSize    int64           `json:"max_size,omitempty"`
+}
+
+func (a *app) statsCommand() *cobra.Command {
+	return a.reporting(&cobra.Command{
+		Use:     "stats",
+		Short:   "Show the size of each tier, hits by tier and misses by reason",
+		Example: "  kernelc cache stats --json",
+		Args:    exactly(),
+	}, func(ctx context.Context, s *session, _ []string) (printable, error) {
+		usage, err := s.compiler.Usage(ctx)
+		if err != nil {
+			return nil, err
+		}
+		stats := statsJSON{
+			Tiers: []tierJSON{}, Compiled: usage.Stats.Compiled, Failed: usage.Stats.Failed,
+			Hits: orEmpty(usage.Stats.Hits), Misses: orEmpty(usage.Stats.Misses), NotStored: orEmpty(usage.Stats.NotStored),
+		}
+		for _, t := range usage.Tiers {
+			stats.Entries += t.Entries
+			stats.Size += t.Size
+			stats.Tiers = append(stats.Tiers, tierJSON{t.Name, t.Path, t.Entries, t.Size, max(t.MaxEntries, 0), max(t.MaxSize, 0)})
+		}
+		return stats, nil
+	})
+}
+
+func (s statsJSON) print(a *app) {
+	for _, t := range s.Tiers {
+		entries, size := fmt.Sprint(t.Entries), byteSize(t.Size)
+		if t.MaxEntries > 0 {
+			entries += fmt.Sprintf(" of %d", t.MaxEntries)
+		}
+		if t.MaxSize > 0 {
+			size += " of " + byteSize(t.MaxSize)
+		}
+		a.printf("%-11s %s\n  entries   %s\n  size      %s\n", t.Name, t.Path, entries, size)
+	}
+	a.printf("hits        %s\nmisses      %s\nnot stored  %s\n", breakdown(s.Hits), breakdown(s.Misses), breakdown(s.NotStored))
+	a.printf("compiled    %d\nfailed      %d\n", s.Compiled, s.Failed)
+}
+
+// breakdown returns a total with its parts, as in "3 (header 1, new 2)".
+func breakdown[K ~string](counts map[K]int64) string {
+	var total int64
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		if counts[name] > 0 {
+			total += counts[name]
+			parts = append(parts, fmt.Sprintf("%s %d", name, counts[name]))
+		}
+	}
+	if total == 0 {
+		return "0"
+	}
+	return fmt.Sprintf("%d (%s)", total, strings.Join(parts, ", "))
+}
+
+// orEmpty keeps null out of JSON.
+func orEmpty[K comparable, V any](m map[K]V) map[K]V {
+	if m == nil {
+		return map[K]V{}
+	}
+	return m
+}
+
+func byteSize[N int | int64](n N) string { return humanize.IBytes(uint64(n)) }
+
+type verificationJSON struct {
+	Checked    int         `json:"checked"`
+	Recompiled int         `json:"recompiled"`
+	Skipped    int         `json:"skipped"`
+	Faults     []faultJSON `json:"faults"`
+}
+
+type faultJSON struct {
+	Tier    compiler.Origin `json:"tier"`
+	Key     string          `json:"key"`
+	Name    string          `json:"name,omitempty"`
+	Problem string          `json:"problem"`
+}
+
+func (a *app) verifyCommand() *cobra.Command {
+	var opts compiler.VerifyOptions
+	cmd := &cobra.Command{
+		Use:     "verify",
+		Short:   "Check every entry, and remove those that are damaged",
+		Long:    "Check every entry, and remove those that are damaged. The exit status is 1 if any was.",
+		Example: "  kernelc cache verify --recompile",
+		Args:    exactly(),
+	}
+	cmd.Flags().BoolVar(&opts.Recompile, "recompile", false, "also rebuild each entry whose inputs are still there, and compare")
+	return a.reporting(cmd, func(ctx context.Context, s *session, _ []string) (printable, error) {
+		v, err := s.compiler.Verify(ctx, opts)
+		if err != nil {
+			return nil, err
+		}
+		result := verificationJSON{v.Checked, v.Recompiled, v.Skipped, []faultJSON{}}
+		for _, f := range v.Faults {
+			result.Faults = append(result.Faults, faultJSON{f.Tier, f.Key.String(), f.Name, f.Problem})
+			err = statusFault
+		}
+		return result, err
+	})
+}
+
+func (v verificationJSON) print(a *app) {
+	for _, f := range v.Faults {
+		a.printf("%s: %s\n", strings.TrimSpace(fmt.Sprint(f.Tier, " ", f.Key[:shortKeyLength], " ", f.Name)), f.Problem)
+	}
+	a.printf("%d checked, %d recompiled, %d skipped, %s\n", v.Checked, v.Recompiled, v.Skipped, count(len(v.Faults), "fault", "faults"))
+}
+
+type removedJSON struct {
+	Entries int64 `json:"removed"`
+	Size    int64 `json:"size"`
+}
+
+func (a *app) removeCommand(name, short, example string, remove func(*compiler.Compiler, context.Context) (compiler.Removed, error)) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Example: example, Args: exactly()}
+	return a.reporting(cmd, func(ctx context.Context, s *session, _ []string) (printable, error) {
+		removed, err := remove(s.compiler, ctx)
+		return removedJSON{removed.Entries, removed.Size}, err
+	})
+}
+
+func (r removedJSON) print(a *app) {
+	a.printf("removed %s, %s\n", count(r.Entries, "entry", "entries"), byteSize(r.Size))
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/kernelc/kernelc/compiler"
+)
+
+// kernelJSON is how --json shows a result. Scripts rely on these names.
+type kernelJSON struct {
+	Name    string            `json:"name"`
+	Arch    string            `json:"arch"`
+	Backend compiler.Backend  `json:"backend,omitempty"`
+	Key     string            `json:"key,omitempty"`
+	Origin  compiler.Origin   `json:"origin,omitempty"`
+	SHA256  string            `json:"sha256,omitempty"`
+	Size    int               `json:"size,omitempty"`
+	Version string            `json:"version,omitempty"`
+	Symbols map[string]string `json:"symbols,omitzero"`
+	Format  compiler.Format   `json:"format,omitempty"`
+	Defines []string          `json:"defines,omitempty"`
+	Kernels []compiler.Kernel `json:"kernels,omitempty"`
+	Error   string            `json:"error,omitempty"`
+}
+
+func describe(req compiler.Request, r compiler.Result) kernelJSON {
+	k := kernelJSON{Name: nameOf(req), Arch: req.Arch, Backend: req.Backend, Defines: req.Defines}
+	if r.Err != nil {
+		k.Error = r.Err.Error()
+	}
+	if art := r.Artifact; art != nil {
+		sum := sha256.Sum256(art.Image)
+		k.Name, k.Arch, k.Backend, k.Version, k.Format = art.Name, art.Arch, art.Backend, art.Version, art.Format
+		k.Key, k.Origin, k.SHA256, k.Size = art.Key.String(), art.Origin, hex.EncodeToString(sum[:]), len(art.Image)
+		k.Symbols, k.Kernels = orEmpty(art.Symbols), art.Kernels
+	}
+	return k
+}
+
+// placeJSON tells apart the lines that the ranks of a job print.
+type placeJSON struct {
+	Rank *int   `json:"rank,omitempty"`
+	Host string `json:"host,omitempty"`
+}
+
+func (s *session) place() placeJSON {
+	if s.job == nil {
+		return placeJSON{}
+	}
+	return placeJSON{new(s.job.rank()), s.job.host}
+}
+
+func nameOf(req compiler.Request) string {
+	if req.Name == "" && req.File != "" {
+		return filepath.Base(req.File)
+	}
+	return cmp.Or(req.Name, "kernel.cu")
+}
+
+// label tells a request from the other variants of its kernel.
+func label(req compiler.Request) string {
+	return strings.Join(append([]string{nameOf(req), req.Arch}, req.Defines...), " ")
+}
+
+func provenance(origin compiler.Origin) string {
+	switch origin {
+	case compiler.Compiled:
+		return "compiled"
+	case compiler.Peer:
+		return "from a peer"
+	}
+	return "from the " + string(origin) + " cache"
+}
+
+func count[N int | int64](n N, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprintf("%d %s", n, many)
+}

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/compiler"
+)
+
+func (a *app) explainCommand() *cobra.Command {
+	var f compileFlags
+	cmd := &cobra.Command{
+		Use:   "explain FILE|- [flags] [-- OPTION...]",
+		Short: "Say whether a compile would hit the cache, and if not, what changed",
+		Long: `Say whether the same compile command would hit the cache, and if not, what changed
+since the nearest entry. Nothing is compiled or written. A miss also exits with 0.`,
+		Example: "  kernelc explain gemm.cu --arch sm_90 -D TILE=32",
+	}
+	f.addTo(cmd)
+	cmd.Flag("output").Usage = "ignored, so that a compile command can be explained as it is"
+	a.collective(cmd, &f.sessionOptions, "have each rank of the MPI job answer for itself", func(ctx context.Context, s *session, args []string) error {
+		return s.explain(ctx, f.request(ctx, s, cmd, args), f.json)
+	})
+	return cmd
+}
+
+type explanationJSON struct {
+	Name    string           `json:"name"`
+	Arch    string           `json:"arch"`
+	Hit     bool             `json:"hit"`
+	Origin  compiler.Origin  `json:"origin,omitempty"`
+	Key     string           `json:"key,omitempty"`
+	Backend compiler.Backend `json:"backend,omitempty"`
+	Version string           `json:"version,omitempty"`
+	Changes []changeJSON     `json:"changes"`
+	placeJSON
+}
+
+type changeJSON struct {
+	Reason compiler.Reason `json:"reason"`
+	What   string          `json:"what,omitempty"`
+	Detail string          `json:"detail,omitempty"`
+}
+
+func (s *session) explain(ctx context.Context, req compiler.Request, json bool) error {
+	if s.failure != nil {
+		return s.failure
+	}
+	e, err := s.compiler.Explain(ctx, req)
+	if err != nil {
+		return err
+	}
+	doc := explanationJSON{
+		Name: nameOf(req), Arch: req.Arch, Hit: e.Hit, Origin: e.Origin,
+		Backend: e.Backend, Version: e.Version, Changes: []changeJSON{}, placeJSON: s.place(),
+	}
+	if e.Key != (cache.Key{}) {
+		doc.Key = e.Key.String()
+	}
+	if json {
+		for _, change := range e.Changes {
+			doc.Changes = append(doc.Changes, changeJSON{change.Reason, change.What, change.Detail})
+		}
+		return s.printJSON(doc)
+	}
+
+	subject := label(req)
+	if s.job != nil {
+		subject += fmt.Sprintf(", rank %d on %s", s.job.rank(), s.job.host)
+	}
+	switch {
+	case e.Hit:
+		s.printf("hit: %s: entry %s %s, %s %s\n", subject, shortKey(e.Key), provenance(e.Origin), e.Backend, e.Version)
+	case doc.Key != "":
+		s.printf("miss: %s: the nearest entry is %s\n", subject, shortKey(e.Key))
+	default:
+		s.printf("miss: %s\n", subject)
+	}
+	for _, change := range e.Changes {
+		s.printf("  %s\n", change)
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+// Command kernelc compiles CUDA kernels through a cache, alone or as the ranks
+// of an MPI job. docs/cli.md is its manual.
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+// signalGrace is how long a signalled process may take to clean up.
+const signalGrace = 15 * time.Second
+
+func main() {
+	a := &app{stdin: os.Stdin, stdout: bufio.NewWriter(os.Stdout), stderr: os.Stderr, args: os.Args[1:]}
+	if filepath.Base(os.Args[0]) == "nvcc" {
+		a.args = append([]string{"nvcc"}, a.args...)
+	}
+	os.Exit(int(a.run(untilSignal())))
+}
+
+// app is what every command works with.
+type app struct {
+	args   []string
+	stdin  *os.File
+	stdout *bufio.Writer // Results. A failed write shows in flush.
+	stderr *os.File      // Everything else.
+}
+
+func (a *app) run(ctx context.Context) exitStatus {
+	if len(a.args) > 0 && a.args[0] == "nvcc" {
+		return a.nvcc(ctx, a.args[1:])
+	}
+	err := a.rootCommand().ExecuteContext(ctx)
+	if flushErr := a.flush(); err == nil {
+		err = flushErr
+	}
+	err = orSignal(ctx, err)
+	a.printError(err)
+	return statusOf(err)
+}
+
+func (a *app) flush() error {
+	if err := a.stdout.Flush(); err != nil {
+		return fmt.Errorf("cannot write the results: %w", err)
+	}
+	return nil
+}
+
+func (a *app) printf(format string, args ...any) { fmt.Fprintf(a.stdout, format, args...) }
+
+// printJSON prints a document on one line.
+func (a *app) printJSON(document any) error {
+	encoder := json.NewEncoder(a.stdout)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(document)
+}
+
+// untilSignal returns a context that SIGINT or SIGTERM cancels, with a
+// signalError for its cause. A second signal ends the process at once.
+func untilSignal() context.Context {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		cause := signalError{(<-signals).(syscall.Signal)}
+		cancel(cause)
+		// Launchers and `timeout` send one signal by two ways at once.
+		time.Sleep(500 * time.Millisecond)
+		signal.Stop(signals)
+		time.Sleep(signalGrace)
+		os.Exit(int(statusOf(cause)))
+	}()
+	return ctx
+}

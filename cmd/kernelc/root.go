@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "kernelc",
+		Short: "Compile CUDA kernels once, through a cache, alone or across an MPI job",
+		Long: `Compile CUDA kernels once, through a cache, alone or across an MPI job.
+
+Exit status: 0 done; 1 a kernel did not compile, or a check found a fault; 2 wrong
+usage, settings or manifest; 3 the machine lacks a toolchain, MPI or a GPU.`,
+		Example: `  kernelc compile gemm.cu --arch sm_90
+  mpirun -n 8 kernelc warm --mpi kernels.yaml`,
+		Version:       buildVersion(),
+		Args:          cobra.ArbitraryArgs,
+		RunE:          needSubcommand,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetArgs(a.args)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.SetVersionTemplate("kernelc {{.Version}}\n")
+	root.SetFlagErrorFunc(misuse)
+	root.AddCommand(
+		a.compileCommand(),
+		a.warmCommand(),
+		a.explainCommand(),
+		a.cacheCommand(),
+		a.nvccCommand(),
+		a.versionCommand(),
+	)
+	return root
+}
+
+// misuse is the error for a command line that is wrong in itself.
+func misuse(cmd *cobra.Command, err error) error {
+	return usagef("%w\nRun '%s --help' for usage.", err, cmd.CommandPath())
+}
+
+// needSubcommand runs for a command that only groups others.
+func needSubcommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		cmd.PrintErr(cmd.UsageString())
+		return statusUsage
+	}
+	problem := "unknown command " + args[0]
+	cmd.SuggestionsMinimumDistance = 2
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		problem += "; did you mean " + strings.Join(near, " or ") + "?"
+	}
+	return misuse(cmd, errors.New(problem))
+}
+
+// exactly accepts one argument for each name, and no more.
+func exactly(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < len(names):
+			return misuse(cmd, errors.New("missing "+names[len(args)]))
+		case len(args) > len(names):
+			return misuse(cmd, errors.New("unexpected argument "+args[len(names)]))
+		}
+		return nil
+	}
+}
+
+// alone makes the RunE of a command that has no --mpi.
+func (a *app) alone(run func(context.Context, *session, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		s, err := a.openSession(cmd.Context(), sessionOptions{})
+		if err != nil {
+			return err
+		}
+		if err = s.failure; err == nil {
+			err = run(cmd.Context(), s, args)
+		}
+		return s.close(cmd.Context(), err)
+	}
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"errors"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/kernelc/kernelc/internal/fakecuda"
+	"github.com/kernelc/kernelc/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"kernelc": main})
+}
+
+// TestScripts runs testdata/script/*.txtar with the real compilers, an empty
+// cache and no visible GPU.
+func TestScripts(t *testing.T) {
+	nvcc, nvrtc := testenv.NVCC(t), testenv.NVRTC(t)
+	testscript.Run(t, testscript.Params{
+		Dir:                 filepath.Join("testdata", "script"),
+		RequireExplicitExec: true,
+		RequireUniqueNames:  true,
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("HOME", filepath.Join(env.WorkDir, ".home"))
+			env.Setenv("KERNELC_CACHE_DIR", filepath.Join(env.WorkDir, ".cache"))
+			env.Setenv("KERNELC_NVCC", nvcc)
+			env.Setenv("KERNELC_NVRTC", nvrtc)
+			env.Setenv("CUDA_VISIBLE_DEVICES", "")
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"status":  cmdStatus,
+			"capture": cmdCapture,
+			"gpus":    func(ts *testscript.TestScript, _ bool, archs []string) { cmdGPUs(t, ts, archs) },
+		},
+	})
+}
+
+// status N PROGRAM ARG... runs a program and checks its exit status.
+func cmdStatus(ts *testscript.TestScript, _ bool, args []string) {
+	got := 0
+	err := ts.Exec(args[1], args[2:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		got = exit.ExitCode()
+	} else {
+		ts.Check(err)
+	}
+	if strconv.Itoa(got) != args[0] {
+		ts.Fatalf("exit status %d, want %s", got, args[0])
+	}
+}
+
+// capture VARIABLE FIELD keeps the first JSON text of that name in standard output.
+func cmdCapture(ts *testscript.TestScript, _ bool, args []string) {
+	_, rest, found := strings.Cut(ts.ReadFile("stdout"), `"`+args[1]+`":"`)
+	if !found {
+		ts.Fatalf("standard output has no %s", args[1])
+	}
+	text, _, _ := strings.Cut(rest, `"`)
+	ts.Setenv(args[0], text)
+}
+
+// gpus ARCH... gives the commands that follow a stand-in driver with such devices.
+func cmdGPUs(t *testing.T, ts *testscript.TestScript, archs []string) {
+	for _, pair := range fakecuda.New(t, fakecuda.Config{Archs: archs}).Env() {
+		name, value, _ := strings.Cut(pair, "=")
+		ts.Setenv(name, value)
+	}
+}
