@@ -44,18 +44,16 @@ func (l *Library) Compile(ctx context.Context, job Job, more bool) (*Output, err
 	if err != nil {
 		return nil, err
 	}
-	var outputs []*Output
-	for _, arch := range job.Archs {
-		output, err := l.compileFor(ctx, p, arch, more)
-		if err != nil {
+	parts := make([]part, len(job.Archs))
+	for i, arch := range job.Archs {
+		if parts[i], err = l.compileFor(ctx, p, arch, more); err != nil {
 			return nil, err
 		}
-		outputs = append(outputs, output)
 	}
-	if job.Format != Fatbin {
-		return outputs[0], nil
+	if job.Format == Fatbin {
+		return merge(parts)
 	}
-	return merge(job.Archs, outputs)
+	return parts[0].Output, nil
 }
 
 // A plan is a job in NVRTC's terms, for any architecture.
@@ -153,7 +151,7 @@ func (l *Library) inputOptions(job *Job) []string {
 	return options
 }
 
-func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more bool) (*Output, error) {
+func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more bool) (part, error) {
 	u := p.unit
 	switch virtual := "--gpu-architecture=compute_" + strings.TrimPrefix(arch, "sm_"); p.job.Format {
 	case PTX:
@@ -166,7 +164,7 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more boo
 
 	r, err := l.compileWithPrefix(ctx, p.job, u, more)
 	if err != nil {
-		return nil, err
+		return part{}, err
 	}
 	log, spills := readReport(r.log, p.verbose)
 	if p.job.File == "" {
@@ -176,7 +174,7 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more boo
 		}
 	}
 	if r.status != success {
-		return nil, l.failure(p, u, r.status, log)
+		return part{}, l.failure(p, u, r.status, log)
 	}
 	output := &Output{Image: r.cubin, Log: log, Symbols: r.symbols, Spills: spills, Read: r.trace.read}
 	switch p.job.Format {
@@ -186,9 +184,9 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more boo
 		output.Image = r.ltoir
 	}
 	if len(output.Image) == 0 {
-		return nil, refuse(p.shown, fmt.Sprintf("NVRTC made no %s with options %q", p.job.Format, p.job.Options), "leave out the option that chooses another output")
+		return part{}, refuse(p.shown, fmt.Sprintf("NVRTC made no %s with options %q", p.job.Format, p.job.Options), "leave out the option that chooses another output")
 	}
-	return output, nil
+	return part{output, arch, r.ptx}, nil
 }
 
 // runUnit compiles u as job sees the world. pch, if not nil, is the precompiled

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,10 +14,11 @@ import (
 
 // A fatbin is laid out as NVIDIA's fatbinary tool does it, little-endian:
 //
-//	fatbin = fatbinHeader { entryHeader [ compat ] cubin }
-//	compat = offset:u32 size:u32 0:u8 the cubin's .nv.compat section
+//	fatbin = fatbinHeader { entryHeader [ extra ] payload }
+//	extra  = offset:u32 size:u32 0:u8 bytes
 //
-// Each compat and cubin is padded with zeros.
+// A payload is a cubin, or PTX and a NUL. The bytes are a finalizable cubin's
+// .nv.compat section, and empty for PTX. Both are padded with zeros to 8 bytes.
 type fatbinHeader struct {
 	Magic               uint32
 	Version, HeaderSize uint16
@@ -25,12 +27,11 @@ type fatbinHeader struct {
 
 type entryHeader struct {
 	Kind, Version uint16
-	HeaderSize    uint32 // with compat
+	HeaderSize    uint32 // with extra
 	Size          uint64
 	_             uint32
-	CompatOffset  uint32
-	ABIMinor      uint16
-	ABIMajor      uint16
+	ExtraOffset   uint32
+	Minor, Major  uint16 // of the ELF ABI, or of PTX
 	Arch          uint32
 	_             [2]uint32
 	Flags         uint64
@@ -39,6 +40,7 @@ type entryHeader struct {
 
 const (
 	fatbinMagic = 0xba55ed50
+	kindPTX     = 1
 	kindCubin   = 2
 
 	flagLinux64        = 0x11
@@ -47,20 +49,32 @@ const (
 	flagFinalizable    = 0x1000000 // the driver can finish the code for another member of the family
 )
 
-// merge makes one fatbin of the cubins for archs.
-func merge(archs []string, outputs []*Output) (*Output, error) {
-	all := &Output{Symbols: outputs[0].Symbols}
+// A part is the cubin for one architecture, and the PTX that it came from if known.
+type part struct {
+	*Output
+	arch string
+	ptx  []byte
+}
+
+func (p part) number() int {
+	n, _ := strconv.Atoi(strings.Trim(p.arch, "sm_af")) // it is one of Library.Archs
+	return n
+}
+
+// merge makes one fatbin of the cubins, and of the newest PTX for later GPUs.
+func merge(parts []part) (*Output, error) {
+	all := &Output{Symbols: parts[0].Symbols}
 	var entries []byte
 	var logs []string
-	for i, output := range outputs {
-		entry, err := fatbinEntry(archs[i], output.Image)
+	for _, p := range parts {
+		entry, err := p.cubinEntry()
 		if err != nil {
-			return nil, &ToolchainError{Problem: "the cubin for " + archs[i] + " is malformed", Err: err}
+			return nil, &ToolchainError{Problem: "the cubin for " + p.arch + " is malformed", Err: err}
 		}
 		entries = append(entries, entry...)
-		all.Read = union(all.Read, output.Read)
-		logs = union(logs, []string{output.Log})
-		for symbol, spill := range output.Spills {
+		all.Read = union(all.Read, p.Read)
+		logs = union(logs, []string{p.Log})
+		for symbol, spill := range p.Spills {
 			if all.Spills == nil {
 				all.Spills = make(map[string]cuda.Spill)
 			}
@@ -69,49 +83,59 @@ func merge(archs []string, outputs []*Output) (*Output, error) {
 			}
 		}
 	}
+	if newest := slices.MaxFunc(parts, func(a, b part) int { return a.number() - b.number() }); newest.ptx != nil {
+		entries = append(entries, newest.ptxEntry()...)
+	}
 	all.Log = strings.Join(logs, "")
-	header, err := binary.Append(nil, binary.LittleEndian, fatbinHeader{fatbinMagic, 1, 16, uint64(len(entries))})
-	all.Image = slices.Concat(header, entries)
-	return all, err
+	all.Image = append(encode(fatbinHeader{fatbinMagic, 1, 16, uint64(len(entries))}), entries...)
+	return all, nil
 }
 
-func fatbinEntry(arch string, image []byte) ([]byte, error) {
-	file, err := openELF(image)
+func (p part) cubinEntry() ([]byte, error) {
+	file, err := openELF(p.Image)
 	if err != nil {
 		return nil, err
 	}
-	number, err := strconv.Atoi(strings.Trim(arch, "sm_af"))
-	if err != nil {
-		return nil, err
+	h := entryHeader{Kind: kindCubin, Major: 1, Minor: uint16(file.ABIVersion)}
+	var compat []byte
+	if section := file.Section(".nv.compat"); section != nil && file.Section(".nv.merc.symtab") != nil {
+		if compat, err = section.Data(); err != nil {
+			return nil, err
+		}
+		h.Flags = flagFinalizable
 	}
-	image = pad(slices.Clip(image), 8)
-	h := entryHeader{
-		Kind: kindCubin, Version: 0x101, Size: uint64(len(image)),
-		ABIMajor: 1, ABIMinor: uint16(file.ABIVersion), Arch: uint32(number), Flags: flagLinux64,
-	}
-	switch arch[len(arch)-1] {
+	return p.entry(h, compat, p.Image), nil
+}
+
+func (p part) ptxEntry() []byte {
+	h := entryHeader{Kind: kindPTX}
+	_, version, _ := bytes.Cut(p.ptx, []byte("\n.version "))
+	_, _ = fmt.Fscanf(bytes.NewReader(version), "%d.%d", &h.Major, &h.Minor) // all PTX has one
+	return p.entry(h, []byte{}, slices.Concat(p.ptx, []byte{0}))
+}
+
+// entry completes h. It writes no extra if that is nil.
+func (p part) entry(h entryHeader, extra, payload []byte) []byte {
+	payload = pad(slices.Clip(payload))
+	h.Version, h.HeaderSize, h.Size, h.Arch = 0x101, uint32(binary.Size(h)), uint64(len(payload)), uint32(p.number())
+	h.Flags |= flagLinux64
+	switch p.arch[len(p.arch)-1] {
 	case 'a':
 		h.Flags |= flagArchSpecific
 	case 'f':
 		h.Flags |= flagFamilySpecific
 	}
-	h.HeaderSize = uint32(binary.Size(h))
-
-	var compat []byte
-	if section := file.Section(".nv.compat"); section != nil && file.Section(".nv.merc.symtab") != nil {
-		data, err := section.Data()
-		if err != nil {
-			return nil, err
-		}
-		compat = binary.LittleEndian.AppendUint32(compat, h.HeaderSize+8)
-		compat = binary.LittleEndian.AppendUint32(compat, uint32(len(data)))
-		compat = pad(slices.Concat(compat, []byte{0}, data), 8)
-		h.Flags |= flagFinalizable
-		h.CompatOffset = h.HeaderSize
-		h.HeaderSize += uint32(len(compat))
+	if extra != nil {
+		h.ExtraOffset = h.HeaderSize
+		extra = pad(slices.Concat(encode([2]uint32{h.HeaderSize + 8, uint32(len(extra))}), []byte{0}, extra))
+		h.HeaderSize += uint32(len(extra))
 	}
-	header, err := binary.Append(nil, binary.LittleEndian, h)
-	return slices.Concat(header, compat, image), err
+	return slices.Concat(encode(h), extra, payload)
+}
+
+func encode[T fatbinHeader | entryHeader | [2]uint32](value T) []byte {
+	data, _ := binary.Append(nil, binary.LittleEndian, value) // these types have a fixed size
+	return data
 }
 
 // openELF also takes the cubins of CUDA 12, which put their release in e_version.
@@ -123,7 +147,7 @@ func openELF(image []byte) (*elf.File, error) {
 	return elf.NewFile(bytes.NewReader(image))
 }
 
-func pad(data []byte, to int) []byte { return append(data, make([]byte, -len(data)&(to-1))...) }
+func pad(data []byte) []byte { return append(data, make([]byte, -len(data)&7)...) }
 
 // union returns a followed by what only b has.
 func union(a, b []string) []string {

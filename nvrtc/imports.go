@@ -33,7 +33,7 @@ func rebind(lib *dl.Library, functions map[string]uintptr) ([]string, error) {
 
 	var found []string
 	for _, section := range file.Sections {
-		if section.Type != elf.SHT_RELA {
+		if section.Type != elf.SHT_RELA { //nolint:misspell // relocations with addends
 			continue
 		}
 		table, err := section.Data()

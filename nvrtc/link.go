@@ -78,7 +78,7 @@ func (l *Library) Link(ctx context.Context, job LinkJob) (*Output, error) {
 		}
 	}
 	if job.Format == Fatbin {
-		return merge([]string{job.Arch}, []*Output{output})
+		return merge([]part{{Output: output, arch: job.Arch}})
 	}
 	return output, nil
 }
