@@ -1,0 +1,153 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kernelc/kernelc/compiler"
+)
+
+func coldCompile(ctx context.Context, l *lab) error {
+	file, dir, serial := l.testdata("saxpy.cu"), l.path("cache"), 0
+	miss := func(dir string) (time.Duration, error) {
+		serial++
+		_, elapsed, err := l.compile(ctx, dir, compiler.Compiled, file, "-D", "SERIAL="+strconv.Itoa(serial))
+		return elapsed, err
+	}
+	if _, err := miss(dir); err != nil {
+		return err
+	}
+	medians, err := race(l.rounds(11),
+		func() (time.Duration, error) { return miss(dir) },
+		func() (time.Duration, error) { return miss(l.path("cache")) },
+		l.plainNVCC(ctx, file))
+	if err != nil {
+		return err
+	}
+	l.add(row{"Cold through nvcc, toolchain known", "plain nvcc", medians[0], medians[2], atMost(1.1)},
+		row{"First compile on a machine", "plain nvcc", medians[1], medians[2], target{factor: 1.1, slack: 500 * time.Millisecond}})
+	return nil
+}
+
+// variants writes a manifest of n variants of a small kernel, and returns it with
+// the shell words that make nvcc compile the variant $v.
+func (l *lab) variants(n int) (manifest string, values []string, nvcc string, err error) {
+	const source = `extern "C" __global__ void scale(int n, float* x) {
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) x[i] *= FACTOR;
+}
+`
+	for i := range n {
+		values = append(values, strconv.Itoa(i+2))
+	}
+	manifest = l.path("variants.yaml")
+	text := fmt.Sprintf("arch: [%s]\nkernels:\n  - file: scale.cu\n    defines: {FACTOR: [%s]}\n", arch, strings.Join(values, ", "))
+	if err = os.WriteFile(manifest, []byte(text), 0o644); err == nil {
+		err = os.WriteFile(l.scratch+"/scale.cu", []byte(source), 0o644)
+	}
+	return manifest, values, "nvcc -cubin -arch=" + arch + " scale.cu -DFACTOR=$v -o $$-$v.cubin", err
+}
+
+func smallVariants(ctx context.Context, l *lab) error {
+	const n = 24
+	manifest, values, nvcc, err := l.variants(n)
+	if err != nil {
+		return err
+	}
+	xargs := fmt.Sprintf("printf '%%s\\n' %s | xargs -P %d -I{} %s", strings.Join(values, " "), runtime.NumCPU(), strings.ReplaceAll(nvcc, "$v", "{}"))
+	medians, err := race(l.rounds(3),
+		l.coldWarm(ctx, nil, n, l.kernelc, "warm", "--json", "--backend", "nvrtc", manifest),
+		l.process(ctx, nil, "sh", "-c", xargs))
+	if err != nil {
+		return err
+	}
+	l.add(row{"24 small variants through `warm` with NVRTC", "nvcc under `xargs -P`", medians[0], medians[1], timesAsFast(5)})
+	return nil
+}
+
+func cubVariants(ctx context.Context, l *lab) error {
+	base, err := l.request("reduce_cub.cu")
+	if err != nil {
+		return err
+	}
+	// Each variant instantiates one kernel, as nvcc's does.
+	base.Source, _, _ = strings.Cut(base.Source, "template __global__")
+	base.Backend = compiler.NVRTC
+	warps := 0
+	byName := func() compiler.Request {
+		r := base
+		warps++
+		r.Names = []string{fmt.Sprintf("reduce_sum<float, %d>", 32*warps)}
+		return r
+	}
+	byText := func() compiler.Request {
+		r := base
+		warps++
+		r.Source += fmt.Sprintf("template __global__ void reduce_sum<float, %d>(int, const float*, float*);\n", 32*warps)
+		return r
+	}
+
+	c, err := compiler.New(compiler.Config{CacheDir: l.path("cache"), Env: l.env, Jobs: 1})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	// A batch tells the compiler that variants follow, so that its first precompiles the headers.
+	var done []time.Time
+	batch := compiler.Batch{
+		Requests: []compiler.Request{byName(), byName()},
+		Progress: func(int, compiler.Result) { done = append(done, time.Now()) },
+	}
+	start := time.Now()
+	for _, result := range c.CompileAll(ctx, batch) {
+		if result.Err != nil {
+			return result.Err
+		}
+	}
+	variant := func(next func() compiler.Request) trial {
+		return repeated(1, func() error { return hit(ctx, c, next(), compiler.Compiled)() })
+	}
+	medians, err := race(l.rounds(5), variant(byName), variant(byText), l.plainNVCC(ctx, l.testdata("reduce_cub.cu")))
+	if err != nil {
+		return err
+	}
+	l.add(row{"First CUB variant of a batch with NVRTC (one sample)", "plain nvcc", done[0].Sub(start), medians[2], target{}},
+		row{"Second CUB variant of a batch (one sample)", "plain nvcc", done[1].Sub(done[0]), medians[2], timesAsFast(5)},
+		row{"Later CUB variants, by template name", "plain nvcc", medians[0], medians[2], timesAsFast(5)},
+		row{"Later CUB variants, by text after the includes", "plain nvcc", medians[1], medians[2], timesAsFast(5)})
+	return nil
+}
+
+func coldRanks(ctx context.Context, l *lab) error {
+	ranks, kernels := 16, 8
+	if l.quick {
+		ranks, kernels = 4, 2
+	}
+	mpirun, err := l.tool("openmpi5", "mpirun")
+	if err != nil {
+		return err
+	}
+	manifest, values, nvcc, err := l.variants(kernels)
+	if err != nil {
+		return err
+	}
+	// Open MPI must be allowed more ranks than cores, and need not look for a network.
+	env := []string{
+		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader",
+		"OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
+	}
+	job := func(argv ...string) []string { return slices.Concat([]string{mpirun, "-n", strconv.Itoa(ranks)}, argv) }
+	medians, err := race(l.rounds(3),
+		l.coldWarm(ctx, env, kernels, job(l.kernelc, "warm", "--mpi", "--json", manifest)...),
+		l.process(ctx, env, job("sh", "-ec", "for v in "+strings.Join(values, " ")+"; do "+nvcc+"; done")...))
+	if err != nil {
+		return err
+	}
+	l.add(row{fmt.Sprintf("Cold start of %d MPI ranks and %d kernels", ranks, kernels), "nvcc in each rank", medians[0], medians[1], timesAsFast(8)})
+	return nil
+}

@@ -1,0 +1,104 @@
+// Bench measures kernelc beside its peers in one run, and prints a Markdown table
+// of medians, ratios and targets. Run it with `make bench`, or from the root of
+// the repository:
+//
+//	go run ./bench [-quick] [BENCHMARK...]
+//
+// The contenders of a row take turns, so that they meet the same noise, and each
+// hit is checked to have been one. It exits 1 if a measurement fails; a missed
+// target is only reported.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// A benchmark adds rows to the table, or prints a section of its own.
+type benchmark struct {
+	name, about string
+	run         func(context.Context, *lab) error
+}
+
+func benchmarks() []benchmark {
+	return []benchmark{
+		{"process", "warm hits of a whole process, against ccache and sccache", processHits},
+		{"library", "hits in a running process, against PyCUDA, os.ReadFile and SHA-256", libraryHits},
+		{"cold", "a cold compile through nvcc, against plain nvcc", coldCompile},
+		{"variants", "24 small variants with NVRTC, against nvcc under xargs", smallVariants},
+		{"cub", "CUB variants with NVRTC, against plain nvcc", cubVariants},
+		{"entries", "a hit among 100,000 entries, against one among 100", manyEntries},
+		{"ranks", "16 MPI ranks and 8 kernels, against nvcc in each rank", coldRanks},
+		{"kernelcd", "the cache server, against nginx", program("The cache server", "./bench/kernelcd", "-entries=2000", "-rounds=1")},
+	}
+}
+
+func main() {
+	log.SetFlags(0)
+	quick := flag.Bool("quick", false, "take few samples, to see that everything runs")
+	flag.Usage = func() {
+		log.Print("usage: go run ./bench [-quick] [BENCHMARK...]\n\n")
+		for _, b := range benchmarks() {
+			log.Printf("  %-10s %s", b.name, b.about)
+		}
+		log.Print("\n")
+		flag.PrintDefaults()
+	}
+	flag.Parse()
+	chosen := benchmarks()
+	if flag.NArg() > 0 {
+		chosen = slices.DeleteFunc(chosen, func(b benchmark) bool { return !slices.Contains(flag.Args(), b.name) })
+		if len(chosen) != flag.NArg() {
+			flag.Usage()
+			os.Exit(2)
+		}
+	}
+	if err := run(chosen, *quick); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(chosen []benchmark, quick bool) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	l, err := newLab(ctx, quick)
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(l.scratch)
+
+	var failures []error
+	for _, b := range chosen {
+		start := time.Now()
+		if err := b.run(ctx, l); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", b.name, err))
+		}
+		log.Printf("%s: %s (%s)", b.name, b.about, time.Since(start).Round(time.Second))
+	}
+	fmt.Println(l.describe(ctx))
+	fmt.Print(table(l.rows), strings.Join(l.sections, ""))
+	return errors.Join(failures...)
+}
+
+// program makes a benchmark of a command that measures and reports by itself.
+// quickArgs are given to it under -quick.
+func program(title, pkg string, quickArgs ...string) func(context.Context, *lab) error {
+	return func(ctx context.Context, l *lab) error {
+		argv := []string{"go", "run", pkg}
+		if l.quick {
+			argv = append(argv, quickArgs...)
+		}
+		return l.section(ctx, title, argv...)
+	}
+}
