@@ -78,7 +78,7 @@ func (l *Library) plan(job *Job) (*plan, error) {
 		name: p.shown,
 		// NVRTC takes the byte 0xff (Latin-1's ÿ) for the end of the source. The escape
 		// means the same in a comment or a literal.
-		source: strings.ReplaceAll(strings.TrimPrefix(string(job.Source), byteOrderMark), "\xff", `\377`),
+		source: strings.ReplaceAll(string(decode(job.Source)), "\xff", `\377`),
 		names:  slices.Compact(slices.Sorted(slices.Values(job.Names))),
 	}
 	if job.File == "" {

@@ -80,7 +80,10 @@ func TestDefinesReachTheCompilerAsTyped(t *testing.T) {
 func TestSourcesInAnyEncoding(t *testing.T) {
 	lib := open(t)
 	want := compile(t, lib, text(saxpy)).Image
-	for _, source := range []string{"\ufeff" + saxpy, "#define A \\\r\n 1\r\n" + saxpy + "\r\n", "// caf\xe9\n/* \xff */" + saxpy} {
+	for _, source := range []string{"\ufeff" + saxpy, "#define A \\\r\n 1\r\n" + saxpy + "\r\n", "// caf\xe9\n/* \xff */" + saxpy, "// old\r" + saxpy} {
+		included := text("#include <a.h>")
+		included.Include = []string{filepath.Dir(saved(t, "a.h", []byte(source)))}
+		assert.Equal(t, want, compile(t, lib, included).Image, "%q", source)
 		assert.Equal(t, want, compile(t, lib, text(source)).Image, "%q", source)
 	}
 	failure := compileError(t, lib, text(saxpy+"\x00#error hidden"))

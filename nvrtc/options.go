@@ -11,7 +11,7 @@ import (
 
 // optionsRevision is part of Toolchain.Revision. Raise it when a change to this
 // package makes any job give other output.
-const optionsRevision = 1
+const optionsRevision = 2
 
 // fixedOptions are those of every compile.
 func (r release) fixedOptions() []string {

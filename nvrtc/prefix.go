@@ -49,8 +49,6 @@ func logicalLine(source string, at int) (text string, next int, ok bool) {
 		switch rest := source[i:]; {
 		case strings.HasPrefix(rest, "\\\n"):
 			i++
-		case strings.HasPrefix(rest, "\\\r\n"):
-			i += 2
 		case rest[0] == '\n':
 			return b.String(), i + 1, true
 		case inComment:

@@ -23,8 +23,15 @@ const (
 	pchPath    = viewRoot + "prefix.pch"
 )
 
-// NVRTC takes a byte order mark for a token.
-const byteOrderMark = "\ufeff"
+// decode returns text as GCC would read it. NVRTC takes a byte order mark for a
+// token, and does not end a line at a lone carriage return.
+func decode(text []byte) []byte {
+	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	if bytes.IndexByte(text, '\r') < 0 {
+		return text
+	}
+	return bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+}
 
 // A view is the file system as one compile sees it. Only that compile's thread uses it.
 type view struct {
@@ -50,7 +57,7 @@ func newView(ctx context.Context, job *Job, builtins map[string][]byte) *view {
 	}
 	for name, text := range job.Headers {
 		// A copy, since an abandoned compile outlives its caller's right to the text.
-		v.texts[path.Join(headersDir, name)] = bytes.Clone(text)
+		v.texts[path.Join(headersDir, name)] = decode(bytes.Clone(text))
 	}
 	return v
 }
@@ -79,10 +86,11 @@ func (v *view) readFile(name string) ([]byte, error) {
 		if text, err = v.readRegular(full); err != nil {
 			return nil, err
 		}
-		v.texts[full] = text
 		v.trace.opened(name, full, text)
+		text = decode(text)
+		v.texts[full] = text
 	}
-	if text = bytes.TrimPrefix(text, []byte(byteOrderMark)); len(text) == 0 {
+	if len(text) == 0 {
 		return v.blank[:], nil
 	}
 	return text, nil
