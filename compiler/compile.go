@@ -26,9 +26,13 @@ func (c *Compiler) Compile(ctx context.Context, req Request) (*Artifact, error) 
 // results in order, and one's failure does not stop the others.
 func (c *Compiler) CompileAll(ctx context.Context, batch Batch) []Result {
 	results := make([]Result, len(batch.Requests))
-	m := manner{crew: c.crew, more: len(results) > 1, fill: batch.Fill}
+	siblings := map[string]int{}
+	for i := range batch.Requests {
+		siblings[batch.Requests[i].family()]++
+	}
 	var reporting sync.Mutex
 	c.crew.each(len(results), func(i int) {
+		m := manner{crew: c.crew, more: siblings[batch.Requests[i].family()] > 1, fill: batch.Fill}
 		results[i].Artifact, results[i].Err = c.compile(ctx, &batch.Requests[i], m)
 		if batch.Progress != nil {
 			reporting.Lock()
@@ -37,6 +41,12 @@ func (c *Compiler) CompileAll(ctx context.Context, batch Batch) []Result {
 		}
 	})
 	return results
+}
+
+// family is the same for requests that could share a precompiled header. Making
+// one for a request with no sibling would only slow it.
+func (r *Request) family() string {
+	return strings.Join(slices.Concat([]string{r.Arch, string(r.Emit), r.Dir}, r.Defines, r.Options, r.Include), "\x00")
 }
 
 // A manner says how a request is to be served.
