@@ -46,9 +46,10 @@ func (t *Toolchain) Compile(ctx context.Context, env []string, job Job) (*Output
 	if err != nil {
 		return nil, err
 	}
+	program, childEnv := Invocation(t.Path, Environ(env))
 	c := command{
-		args:    append([]string{Executable(t.Path)}, args...),
-		env:     childEnviron(t.Path, env),
+		args:    append([]string{program}, args...),
+		env:     childEnv,
 		dir:     w.dir(env),
 		scratch: w.root,
 		cpus:    job.CPUs,

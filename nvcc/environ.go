@@ -9,10 +9,10 @@ import (
 	"github.com/kernelc/kernelc/internal/cuda"
 )
 
-// CallersVariable lists, like PATH, the programs named nvcc that kernelc has
+// callersVariable lists, like PATH, the programs named nvcc that kernelc has
 // started on the way to this process. Find passes over them, so that a wrapper
 // which calls kernelc is not called back for ever.
-const CallersVariable = "NVCC_CALLED_BY_KERNELC"
+const callersVariable = "NVCC_CALLED_BY_KERNELC"
 
 // effect says how a variable that children get bears on their output.
 type effect int
@@ -29,7 +29,7 @@ func effectOf(name string) effect {
 	switch name {
 	case "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH", "SOURCE_DATE_EPOCH":
 		return direct
-	case "PATH", "LD_LIBRARY_PATH", "TMPDIR", CallersVariable:
+	case "PATH", "LD_LIBRARY_PATH", "TMPDIR", callersVariable:
 		return locating
 	case "NVCC_CCBIN", "GCC_EXEC_PREFIX", "COMPILER_PATH":
 		return choosing

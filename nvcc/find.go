@@ -20,7 +20,7 @@ const defaultToolkit = "/usr/local/cuda"
 //
 // It never returns kernelc itself under the name nvcc, and starts no process.
 func Find(path string, env []string) (string, error) {
-	callers := filepath.SplitList(getenv(env, CallersVariable))
+	callers := filepath.SplitList(getenv(env, callersVariable))
 	if path != "" && !slices.Contains(callers, path) {
 		return findNamed(path, env, callers)
 	}
@@ -120,11 +120,17 @@ func linkChain(path string) []string {
 	return chain
 }
 
-// Executable returns the path by which to run the nvcc at path. The two differ
-// for a link from outside a toolkit, through which nvcc finds none of its files.
-func Executable(path string) string {
-	entry, _ := entryPoint(path)
-	return entry
+// Invocation returns the program to run for the nvcc at path, and env as that
+// program should get it. A link from outside a toolkit is followed, because nvcc
+// finds none of its files through one. A wrapper gets one more variable, so that
+// if it calls kernelc it is not called back.
+func Invocation(path string, env []string) (program string, environ []string) {
+	program, native := entryPoint(path)
+	if native {
+		return program, env
+	}
+	callers := append(filepath.SplitList(getenv(env, callersVariable)), path)
+	return program, append(without(env, callersVariable), callersVariable+"="+strings.Join(callers, ":"))
 }
 
 // entryPoint follows links as far as a toolkit's bin directory, and reports

@@ -17,6 +17,8 @@ type Resolution struct {
 	// Fingerprint changes when a wrapper turns to other programs or adds other
 	// options. It does not cover the content of those programs.
 	Fingerprint string
+	// DefaultArch is the target of a command line that names none.
+	DefaultArch string
 }
 
 // Resolve asks the nvcc at path what it would run, by one call of
@@ -31,7 +33,25 @@ func Resolve(ctx context.Context, path string, env, hostOptions []string) (*Reso
 	if err != nil {
 		return nil, err
 	}
-	return &Resolution{Fingerprint: r.fingerprint}, nil
+	return &Resolution{Fingerprint: r.fingerprint, DefaultArch: valueAfter(r.steps[rolePtxas], "-arch=")}, nil
+}
+
+// VersionText returns what the nvcc at path prints for --version. It tries again
+// where the output is lost, and fails unless the text mentions version.
+func VersionText(ctx context.Context, path string, env []string, version string) (string, error) {
+	p, err := newProbe(path, env, nil)
+	if err != nil {
+		return "", err
+	}
+	defer p.close()
+	var text string
+	c := p.nvccCommand("--version")
+	c.stdoutOnly = true
+	err = ask(ctx, c, func(answer result) bool {
+		text = answer.output
+		return answer.status == 0 && strings.Contains(text, version)
+	})
+	return text, err
 }
 
 // probe asks a toolchain about itself. No question looks like a device compile
@@ -51,9 +71,10 @@ func newProbe(path string, env, hostOptions []string) (*probe, error) {
 	if err != nil {
 		return nil, err
 	}
+	program, env := Invocation(path, Environ(env))
 	// The caller accounts for the include paths, which may change with each compile.
-	env = without(childEnviron(path, env), "CPATH", "CPLUS_INCLUDE_PATH")
-	p := &probe{nvcc: Executable(path), options: hostOptions, env: env, scratch: scratch}
+	env = without(env, "CPATH", "CPLUS_INCLUDE_PATH")
+	p := &probe{nvcc: program, options: hostOptions, env: env, scratch: scratch}
 	if err := os.WriteFile(p.source(), nil, 0o600); err != nil {
 		p.close()
 		return nil, scratchError(scratch, err)
@@ -70,16 +91,6 @@ func (p *probe) command(args ...string) command {
 
 func (p *probe) nvccCommand(args ...string) command {
 	return p.command(slices.Concat([]string{p.nvcc}, p.options, args)...)
-}
-
-// childEnviron returns the environment in which to run the nvcc at path.
-func childEnviron(path string, env []string) []string {
-	env = Environ(env)
-	if _, native := entryPoint(path); native {
-		return env
-	}
-	callers := append(filepath.SplitList(getenv(env, CallersVariable)), path)
-	return append(without(env, CallersVariable), CallersVariable+"="+strings.Join(callers, ":"))
 }
 
 // ask runs c until understood accepts the result. On busy nodes output gets

@@ -44,6 +44,8 @@ type command struct {
 	scratch string
 	cpus    []int
 	stdin   *os.File // nil for /dev/null
+	// stdoutOnly discards standard error.
+	stdoutOnly bool
 }
 
 // result is how a command ended.
@@ -66,7 +68,9 @@ func (c command) run(ctx context.Context) (result, error) {
 	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", supervisor, "kernelc", c.scratch}, c.args...)...)
 	cmd.Dir = c.dir
 	cmd.Env = append(without(c.env, "TMPDIR"), "TMPDIR="+c.scratch)
-	cmd.Stdout, cmd.Stderr = &output, &output
+	if cmd.Stdout = &output; !c.stdoutOnly {
+		cmd.Stderr = &output
+	}
 	if c.stdin != nil {
 		cmd.Stdin = c.stdin
 	}

@@ -45,20 +45,18 @@ func (t *Toolchain) explains(ran plan, args []string) bool {
 		if !slices.Contains(t.Programs, Program{Role: role, Path: path}) {
 			return false
 		}
-		var expected, actual []string
-		for _, setting := range t.Settings {
-			if word, ok := strings.CutPrefix(setting, role+": "); ok && !namesArch(word) {
-				expected = append(expected, word)
-			}
-		}
+		var actual []string
 		for _, word := range ran.settings(role) {
-			portable := ran.portable(word)
-			if !namesArch(word) && (!ours[word] || slices.Contains(expected, portable)) {
-				actual = append(actual, portable)
+			setting := role + ": " + ran.portable(word)
+			if !namesArch(word) && !ours[word] && !slices.Contains(t.Settings, setting) {
+				return false
 			}
+			actual = append(actual, setting)
 		}
-		if !slices.Equal(actual, expected) {
-			return false
+		for _, setting := range t.Settings {
+			if word, ok := strings.CutPrefix(setting, role+": "); ok && !namesArch(word) && !slices.Contains(actual, setting) {
+				return false
+			}
 		}
 	}
 	return ran.steps[roleHost] != nil

@@ -48,7 +48,7 @@ func TestFindLooksInOrderAndPassesOverKernelc(t *testing.T) {
 	link(t, script("kernelc"), dir+"/other/nvcc")
 	testenv.WriteFile(t, dir+"/text/nvcc", "")
 	env := []string{
-		CallersVariable + "=" + caller,
+		callersVariable + "=" + caller,
 		"PATH=" + strings.Join([]string{".", dir + "/self", dir + "/other", dir + "/text", dir + "/caller", dir + "/bin"}, ":"),
 	}
 	for _, c := range []struct{ variable, want string }{
