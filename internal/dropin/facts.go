@@ -1,0 +1,71 @@
+package dropin
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/nvcc"
+)
+
+// version returns the text of nvcc --version. Where a wrapper loses it, the
+// binary behind the wrapper is asked, so that a client never keys on nothing.
+func (s *server) version(ctx context.Context) (string, error) {
+	return s.remember(ctx, "version", func(t *compiler.Toolchain) (string, error) {
+		text, err := nvcc.VersionText(ctx, t.Path, s.cfg.Env, t.Version)
+		i := slices.IndexFunc(t.Programs, func(f compiler.File) bool { return f.Role == "nvcc" })
+		if err != nil && i >= 0 {
+			return nvcc.VersionText(ctx, t.Programs[i].Path, s.cfg.Env, t.Version)
+		}
+		return text, err
+	})
+}
+
+// defaultArch returns what nvcc compiles for when it is not told.
+func (s *server) defaultArch(ctx context.Context) (string, error) {
+	return s.remember(ctx, "default architecture", func(t *compiler.Toolchain) (string, error) {
+		r, err := nvcc.Resolve(ctx, t.Path, s.cfg.Env, nil)
+		if err != nil {
+			return "", err
+		}
+		return r.DefaultArch, nil
+	})
+}
+
+// remember returns a fact about the toolchain, which one process of a node finds
+// out. It is kept as plain text among the node tier's notes.
+func (s *server) remember(ctx context.Context, fact string, find func(*compiler.Toolchain) (string, error)) (string, error) {
+	t, err := s.compiler.Toolchain(ctx, compiler.NVCC)
+	if err != nil {
+		return "", err
+	}
+	path := s.cfg.CacheDir
+	if path == "" {
+		if path, _ = cache.DefaultDirs(s.cfg.Env, s.cfg.Logger); path == "" {
+			return find(t)
+		}
+	}
+	dir := cache.NewDir(cache.DirConfig{Path: path, LockWait: s.cfg.LockWait, Logger: s.cfg.Logger})
+	notes := cache.NewTier("notes", dir.Notes(), s.cfg.Logger)
+	// A wrapper is no part of the toolchain's ID, but may print a banner.
+	key := cache.Key(sha256.Sum256(fmt.Appendf(nil, "drop-in note 1 %q %s %q", fact, t.ID, scriptText(s.nvcc))))
+	if text, err := notes.Get(ctx, key); err == nil {
+		return string(text), nil
+	}
+	unlock, err := cache.NewTier(string(compiler.Local), dir, s.cfg.Logger).Lock(ctx, key)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	if text, err := notes.Get(ctx, key); err == nil {
+		return string(text), nil
+	}
+	text, err := find(t)
+	if err == nil {
+		_ = notes.Put(ctx, key, []byte(text)) // a tier reports its own faults
+	}
+	return text, err
+}
