@@ -27,7 +27,6 @@ usage, settings or manifest; 3 the machine lacks a toolchain, MPI or a GPU.`,
 	root.SetArgs(a.args)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
-	root.SetVersionTemplate("kernelc {{.Version}}\n")
 	root.SetFlagErrorFunc(misuse)
 	root.AddCommand(
 		a.compileCommand(),

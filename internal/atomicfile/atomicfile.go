@@ -6,6 +6,7 @@
 package atomicfile
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -14,7 +15,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // maxLinks is the kernel's own bound on a chain of symbolic links.
@@ -22,11 +24,26 @@ const maxLinks = 40
 
 // WriteBytes replaces the file at path with data.
 func WriteBytes(path string, data []byte) error {
+	// Replacing a file costs ext4 a write to disk, and a job one for each rank.
+	if holds(path, data) && touch(path) == nil {
+		return nil
+	}
 	return Write(path, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})
 }
+
+func holds(path string, data []byte) bool {
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || info.Size() != int64(len(data)) {
+		return false
+	}
+	old, err := os.ReadFile(path)
+	return err == nil && bytes.Equal(old, data)
+}
+
+// touch makes a file new in the eyes of make, by its file system's clock.
+func touch(path string) error { return unix.UtimesNanoAt(unix.AT_FDCWD, path, nil, 0) }
 
 // Write replaces the file at path with what fill writes, unless fill fails.
 // It follows symbolic links and keeps an existing file's permissions. What
@@ -99,7 +116,7 @@ func replace(path string, old fs.FileInfo, fill func(io.Writer) error) error {
 		_ = f.Chmod(old.Mode().Perm()) // Some file systems have no modes.
 	}
 	if err = fillAndClose(f, fill); err == nil {
-		if err = syscall.Rename(temp, path); err == nil {
+		if err = unix.Rename(temp, path); err == nil {
 			return nil
 		}
 		err = &fs.PathError{Op: "rename", Path: path, Err: err}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -76,6 +77,19 @@ func TestLinksAndPermissionsSurvive(t *testing.T) {
 	info, err := os.Stat(target)
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o600), info.Mode())
+}
+
+func TestEveryWriteLeavesTheFileNewerThanItsSource(t *testing.T) {
+	path := testenv.WriteFile(t, filepath.Join(t.TempDir(), "out"), "same")
+	for _, text := range []string{"same", "size"} {
+		past := time.Now().Add(-time.Hour)
+		require.NoError(t, os.Chtimes(path, past, past))
+		require.NoError(t, atomicfile.WriteBytes(path, []byte(text)))
+		info, err := os.Stat(path)
+		require.NoError(t, err)
+		assert.Greater(t, info.ModTime().Sub(past), 30*time.Minute)
+		assert.Equal(t, text, content(t, path))
+	}
 }
 
 func TestDescriptorIsWrittenInPlace(t *testing.T) {
