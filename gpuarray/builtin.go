@@ -1,0 +1,146 @@
+package gpuarray
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/x448/float16"
+
+	"github.com/kernelc/kernelc/compiler"
+)
+
+// ErrEmpty is the error of Min and Max for an array without elements.
+var ErrEmpty = errors.New("the array is empty")
+
+// An Op names the kernel behind one of [Array]'s methods.
+type Op string
+
+// The built-in kernels.
+const (
+	OpFill   Op = "fill"
+	OpArange Op = "arange"
+	OpSum    Op = "sum"
+	OpDot    Op = "dot"
+	OpMin    Op = "min"
+	OpMax    Op = "max"
+)
+
+// Requests returns what the given methods of Array[T] compile for an
+// architecture, to compile it beforehand.
+func Requests[T Element](arch string, ops ...Op) ([]compiler.Request, error) {
+	var requests []compiler.Request
+	for _, op := range ops {
+		p, err := op.program(dtypeOf[T]())
+		if err != nil {
+			return nil, err
+		}
+		requests = append(requests, p.request(arch))
+	}
+	return requests, nil
+}
+
+func (op Op) program(t dtype) (*program, error) {
+	name := string(op) + "_" + strings.ToLower(t.goType.Name())
+	expand := strings.NewReplacer("$T", t.name, "$S", t.sum, "$W", t.wide).Replace
+	sum, _ := dtypeNamed(t.sum)
+	extreme := func(less string) (*program, error) {
+		if strings.HasPrefix(t.name, "complex") {
+			return nil, fmt.Errorf("%w: complex numbers have no %s", compiler.ErrInvalid, op)
+		}
+		if t.name == "half" {
+			t = sum
+		}
+		return reductionProgram(ReductionSpec{Name: name, Params: expand("const $T* x, const $T* same"),
+			Map: "x[i]", Reduce: less + " || a != a ? a : b", Neutral: "same[0]"}, t)
+	}
+	switch op {
+	case OpFill:
+		return elementwiseProgram(ElementwiseSpec{Name: name, Params: expand("$T* x, $T value"), Body: "x[i] = value"})
+	case OpArange:
+		return elementwiseProgram(ElementwiseSpec{Name: name, Params: expand("$T* x, $T start, $T step"),
+			Body: expand("x[i] = ($T)(($W)start + ($W)step * ($W)i)")})
+	case OpSum:
+		return reductionProgram(ReductionSpec{Name: name, Params: expand("const $T* x"), Map: "x[i]", Reduce: "a + b", Neutral: "0"}, sum)
+	case OpDot:
+		return reductionProgram(ReductionSpec{Name: name, Params: expand("const $T* x, const $T* y"),
+			Map: expand("($S)x[i] * ($S)y[i]"), Reduce: "a + b", Neutral: "0"}, sum)
+	case OpMin:
+		return extreme("a < b")
+	case OpMax:
+		return extreme("a > b")
+	}
+	return nil, fmt.Errorf("%w: there is no operation %q", compiler.ErrInvalid, op)
+}
+
+// builtin is the key under which an engine keeps a generated program.
+type builtin struct {
+	op      Op
+	element reflect.Type
+}
+
+func (a *Array[T]) program(op Op) (*program, error) {
+	key := builtin{op, reflect.TypeFor[T]()}
+	if p, ok := a.engine.builtins.Load(key); ok {
+		return p.(*program), nil
+	}
+	p, err := op.program(dtypeOf[T]())
+	if err == nil {
+		a.engine.builtins.Store(key, p)
+	}
+	return p, err
+}
+
+func (a *Array[T]) run(ctx context.Context, op Op, args ...any) error {
+	p, err := a.program(op)
+	if err != nil {
+		return err
+	}
+	return p.run(ctx, args...)
+}
+
+func (a *Array[T]) reduce(ctx context.Context, op Op, args ...any) (T, error) {
+	p, err := a.program(op)
+	if err != nil {
+		return 0, err
+	}
+	var result T
+	if half, ok := any(&result).(*float16.Float16); ok {
+		wide, err := reduce[float32](ctx, p, args...)
+		*half = float16.Fromfloat32(wide)
+		return result, err
+	}
+	return reduce[T](ctx, p, args...)
+}
+
+// Fill queues setting every element to value.
+func (a *Array[T]) Fill(ctx context.Context, value T) error { return a.run(ctx, OpFill, a, value) }
+
+// Arange queues setting element i to start + i*step. Integers wrap as in Go.
+func (a *Array[T]) Arange(ctx context.Context, start, step T) error {
+	return a.run(ctx, OpArange, a, start, step)
+}
+
+// Sum returns the sum of the elements. Integers wrap as in Go, and float16 is
+// added up in float32. For a wider result, use a [Reduction].
+func (a *Array[T]) Sum(ctx context.Context) (T, error) { return a.reduce(ctx, OpSum, a) }
+
+// Dot returns the sum of a[i] * b[i], formed as by Sum. Neither is conjugated.
+func (a *Array[T]) Dot(ctx context.Context, b *Array[T]) (T, error) {
+	return a.reduce(ctx, OpDot, a, b)
+}
+
+// Min returns the least element, or NaN if there is one. It fails for complex numbers.
+func (a *Array[T]) Min(ctx context.Context) (T, error) { return a.extreme(ctx, OpMin) }
+
+// Max returns the greatest element, or NaN if there is one. It fails for complex numbers.
+func (a *Array[T]) Max(ctx context.Context) (T, error) { return a.extreme(ctx, OpMax) }
+
+func (a *Array[T]) extreme(ctx context.Context, op Op) (T, error) {
+	if a.Len() == 0 {
+		return 0, fmt.Errorf("%s: %w", op, ErrEmpty)
+	}
+	return a.reduce(ctx, op, a, a)
+}

@@ -1,0 +1,138 @@
+// Package gpuarray has typed arrays in device memory, runs a line of C over them,
+// and spreads host data over many GPUs.
+//
+// Kernels are generated when first used, and compiled through the caller's
+// [compiler.Compiler]: by NVRTC, or by nvcc where there is no NVRTC. No call is
+// collective, so any one rank may make it, and a node compiles each kernel once.
+// To compile once in a whole job, first hand the kernels' requests to
+// [compiler.Collective].
+//
+// Everything is safe for concurrent use. Work is queued in the arrays' stream; a
+// call that returns data waits for it. Arrays have one dimension and no stride.
+package gpuarray
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/launch"
+)
+
+// An Engine compiles generated kernels, and keeps them loaded on any number of devices.
+type Engine struct {
+	compiler *compiler.Compiler
+	builtins sync.Map // builtin to *program
+
+	mu      sync.Mutex
+	closed  bool
+	loaded  map[placed]*kernels
+	idle    map[*launch.Device][]*scratch
+	closers []func() error
+}
+
+// placed names a program on a device.
+type placed struct {
+	symbol string
+	device *launch.Device
+}
+
+// kernels are the entry points of a loaded program.
+type kernels struct {
+	aligned, shifted, finish *launch.Kernel
+	resident                 int // blocks that the device runs at once
+}
+
+// NewEngine returns an engine that compiles with c.
+func NewEngine(c *compiler.Compiler) *Engine {
+	return &Engine{compiler: c, loaded: make(map[placed]*kernels), idle: make(map[*launch.Device][]*scratch)}
+}
+
+var errEngineClosed = fmt.Errorf("engine: %w", launch.ErrClosed)
+
+// Close unloads the kernels. It closes neither the arrays nor the compiler.
+func (e *Engine) Close() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return errEngineClosed
+	}
+	e.closed, e.loaded, e.idle = true, nil, nil
+	var errs []error
+	for _, closer := range e.closers {
+		errs = append(errs, closer())
+	}
+	return errors.Join(errs...)
+}
+
+func (e *Engine) kernels(ctx context.Context, p *program, d *launch.Device) (*kernels, error) {
+	key := placed{p.symbol, d}
+	e.mu.Lock()
+	k, closed := e.loaded[key], e.closed
+	e.mu.Unlock()
+	if closed {
+		return nil, errEngineClosed
+	}
+	if k != nil {
+		return k, nil
+	}
+	// Callers that race to here share one compile inside the compiler.
+	artifact, err := e.compile(ctx, p.request(d.Arch))
+	if err != nil {
+		return nil, err
+	}
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return nil, errEngineClosed
+	}
+	if k = e.loaded[key]; k != nil {
+		return k, nil
+	}
+	module, err := d.Load(artifact.Image)
+	if err != nil {
+		return nil, err
+	}
+	if k, err = entryPoints(module, p, d); err != nil {
+		return nil, errors.Join(err, module.Close())
+	}
+	e.loaded[key], e.closers = k, append(e.closers, module.Close)
+	return k, nil
+}
+
+func (e *Engine) compile(ctx context.Context, req compiler.Request) (*compiler.Artifact, error) {
+	artifact, err := e.compiler.Compile(ctx, req)
+	if _, lacking := errors.AsType[*compiler.ToolchainError](err); !lacking && !errors.Is(err, compiler.ErrNotCached) {
+		return artifact, err
+	}
+	req.Backend = compiler.NVCC
+	artifact, second := e.compiler.Compile(ctx, req)
+	if _, lacking := errors.AsType[*compiler.ToolchainError](second); lacking {
+		return nil, errors.Join(err, second)
+	}
+	return artifact, second
+}
+
+func entryPoints(module *launch.Module, p *program, d *launch.Device) (k *kernels, err error) {
+	k = new(kernels)
+	if k.aligned, err = module.Kernel(p.symbol); err != nil {
+		return nil, err
+	}
+	if p.shifts {
+		if k.shifted, err = module.Kernel(p.symbol + shiftedSuffix); err != nil {
+			return nil, err
+		}
+	}
+	if p.result == nil {
+		return k, nil
+	}
+	if k.finish, err = module.Kernel(p.symbol + finishSuffix); err != nil {
+		return nil, err
+	}
+	blocks, err := k.aligned.ActiveBlocks(p.shape.threads, 0)
+	k.resident = max(1, blocks) * d.Multiprocessors
+	return k, err
+}
