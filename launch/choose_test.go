@@ -117,7 +117,7 @@ func TestExclusiveGivesEachRankItsOwnDeviceOrFailsOnAll(t *testing.T) {
 		{[]string{"a", "a"}, ""},
 		{[]string{"a b", ""}, ""},
 	} {
-		got := ""
+		var got []string
 		for rank, uuids := range c.sees {
 			var visible []*launch.Device
 			for uuid := range strings.FieldsSeq(uuids) {
@@ -126,9 +126,9 @@ func TestExclusiveGivesEachRankItsOwnDeviceOrFailsOnAll(t *testing.T) {
 			if d, err := launch.Exclusive(t.Context(), node{rank, c.sees}, visible); err != nil {
 				require.ErrorIs(t, err, launch.ErrNoDevice)
 			} else {
-				got += d.UUID
+				got = append(got, d.UUID)
 			}
 		}
-		assert.Equal(t, c.want, got, c.sees)
+		assert.Equal(t, c.want, strings.Join(got, ""), c.sees)
 	}
 }

@@ -49,7 +49,7 @@ func TestParseAgreesWithPtxas(t *testing.T) {
 			bin, dir := filepath.Join(testenv.Prefix(t, toolkit), "bin"), t.TempDir()
 			ptx, out := filepath.Join(dir, "k.ptx"), filepath.Join(dir, "k.cubin")
 			run(t, filepath.Join(bin, "nvcc"), "-ptx", "-arch=sm_75", "-o", ptx, "testdata/kernels.cu")
-			for _, arch := range strings.Fields("sm_75 sm_80 sm_86 sm_89 sm_90 sm_90a sm_100 sm_100a sm_100f sm_103 sm_120 sm_120a") {
+			for arch := range strings.FieldsSeq("sm_75 sm_80 sm_86 sm_89 sm_90 sm_90a sm_100 sm_100a sm_100f sm_103 sm_120 sm_120a") {
 				log := run(t, filepath.Join(bin, "ptxas"), "-v", "-arch="+arch, "-o", out, ptx)
 				image, err := os.ReadFile(out)
 				require.NoError(t, err)

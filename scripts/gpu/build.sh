@@ -1,0 +1,9 @@
+#!/bin/sh
+# Builds what the other scripts here run, so that the GPU's machine needs no Go.
+# Usage, from the repository's root: scripts/gpu/build.sh DIR
+set -eu
+dir=${1:?usage: $0 DIR}
+mkdir -p "$dir"
+export CGO_ENABLED=0
+go test -c -ldflags='-s -w' -o "$dir/" ./launch ./gpuarray
+go build -ldflags='-s -w' -o "$dir/" ./bench/gpu ./examples/...

@@ -1,0 +1,23 @@
+#!/bin/sh
+# Runs the examples on a real GPU: heat under mpirun through both back ends, cold
+# and warm. MPIRUN replaces the launcher, and may hold its options.
+# Usage, from the repository's root: scripts/gpu/examples.sh DIR, where DIR is build.sh's.
+set -eu
+dir=${1:?usage: $0 DIR}
+KERNELC_CACHE_DIR=$(mktemp -d) && trap 'rm -rf "$KERNELC_CACHE_DIR"' EXIT
+export KERNELC_CACHE_DIR
+
+# A run counts only if it says that the numbers were right.
+step() {
+	echo "== $*"
+	out=$(timeout 90 "$@") || { echo "$out"; exit 1; }
+	echo "$out"
+	echo "$out" | grep -q '^correct'
+}
+
+step "$dir/saxpy"
+step "$dir/chunks"
+for backend in nvcc nvcc nvrtc nvrtc; do
+	# shellcheck disable=SC2086
+	step ${MPIRUN:-mpirun} -n 4 "$dir/heat" -backend $backend
+done
