@@ -53,7 +53,7 @@ func needGPU(t *testing.T) {
 // cudaAware returns the launcher and the job with which MPI takes device pointers.
 func cudaAware(t *testing.T, job mpitest.Job) (mpitest.Launcher, mpitest.Job) {
 	t.Helper()
-	job.Env = append(job.Env, "OMPI_MCA_opal_cuda_support=1", "OMPI_MCA_btl=self,smcuda,tcp")
+	job.Env = append(job.Env, "OMPI_MCA_opal_cuda_support=1", "OMPI_MCA_btl=self,sm,smcuda,tcp")
 	return mpitest.Named(t, "openmpi5"), job
 }
 
@@ -67,9 +67,8 @@ type rank struct {
 
 func openRank(t *testing.T, world *mpi.Comm) *rank {
 	t.Helper()
-	driver := must(launch.Open())
-	t.Cleanup(func() { require.NoError(t, driver.Close()) })
-	r := &rank{world: world, device: driver.Devices()[0]}
+	// The driver stays open: a CUDA-aware MPI uses it until it is finalized.
+	r := &rank{world: world, device: must(launch.Open()).Devices()[0]}
 	if os.Getenv(standInVariable) != "" {
 		r.fake = fakecuda.Inherited()
 	}

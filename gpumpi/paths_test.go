@@ -2,6 +2,7 @@ package gpumpi_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -86,21 +87,26 @@ func TestAcrossNodesDevicePointersAreUsedIfEveryMPITakesThem(t *testing.T) {
 
 func TestOnAGPU(t *testing.T) {
 	needGPU(t)
-	t.Run("ipc", func(t *testing.T) {
-		testPaths(t, mpitest.Default(t), oneNode, gpumpi.Config{Path: gpumpi.IPC}, gpumpi.IPC, "")
-	})
-	t.Run("staged", func(t *testing.T) {
-		testPaths(t, mpitest.Default(t), oneNode, gpumpi.Config{Path: gpumpi.Staged}, gpumpi.Staged, "")
-	})
-	t.Run("direct", func(t *testing.T) {
-		l, job := cudaAware(t, oneNode)
-		testPaths(t, l, job, gpumpi.Config{Path: gpumpi.Direct}, gpumpi.Direct, "")
-	})
-	t.Run("two nodes without CUDA support", func(t *testing.T) {
-		testPaths(t, mpitest.Default(t), twoNodes, gpumpi.Config{}, gpumpi.IPC, gpumpi.Staged)
-	})
-	t.Run("two nodes with CUDA support", func(t *testing.T) {
-		l, job := cudaAware(t, twoNodes)
-		testPaths(t, l, job, gpumpi.Config{}, gpumpi.IPC, gpumpi.Direct)
-	})
+	for _, c := range []struct {
+		name              string
+		job               mpitest.Job
+		aware             bool
+		forced, near, far gpumpi.Path
+	}{
+		{"ipc", oneNode, false, gpumpi.IPC, gpumpi.IPC, ""},
+		{"staged", oneNode, false, gpumpi.Staged, gpumpi.Staged, ""},
+		{"direct", oneNode, true, gpumpi.Direct, gpumpi.Direct, ""},
+		{"two nodes without CUDA support", twoNodes, false, gpumpi.Auto, gpumpi.IPC, gpumpi.Staged},
+		{"two nodes with CUDA support", twoNodes, true, gpumpi.Auto, gpumpi.IPC, gpumpi.Direct},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			l, job := mpitest.Default(t), c.job
+			if c.aware {
+				l, job = cudaAware(t, job)
+			}
+			job.Timeout = time.Minute
+			testPaths(t, l, job, gpumpi.Config{Path: c.forced}, c.near, c.far)
+		})
+	}
 }

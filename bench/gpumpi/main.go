@@ -168,7 +168,11 @@ func (b *bench) measure(ctx context.Context, size int) (map[string]time.Duration
 		if err := b.check(ctx, m, buf, pinned.Bytes(), byte(i+1)); err != nil {
 			return nil, fmt.Errorf("%s: %w", m.name, err)
 		}
-		took, err := b.pingPong(ctx, m, min(200, (1<<31)/size+1))
+		rounds := 301
+		if m.name != automatic && m.name != cudaAware {
+			rounds = min(rounds, (1<<30)/size|1) // these take a hundred times as long
+		}
+		took, err := b.pingPong(ctx, m, rounds)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", m.name, err)
 		}

@@ -36,10 +36,9 @@ exec unshare --mount --uts sh -ec '
 // on, in a network namespace that ends with the job.
 const networkScript = `PATH=$PATH:/usr/sbin:/sbin
 ip link set lo up
-ip link add mpi0 type veth peer name mpi1
+ip link add mpi0 type veth peer name mpi1 || ip link add mpi0 type dummy || ip tuntap add mpi0 mode tun
 ip address add 10.0.0.1/24 dev mpi0
 ip link set mpi0 up
-ip link set mpi1 up
 `
 
 var canUnshare = sync.OnceValue(func() error {
