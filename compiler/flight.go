@@ -63,8 +63,11 @@ type crew struct {
 
 func newCrew(size int, cpus []int) *crew { return &crew{make(chan struct{}, size), cpus} }
 
-// each calls do for 0 to n-1 in parallel. It runs more calls than there are
-// seats, since many only wait for a tier or for another process.
+// width is how many requests to serve at a time. It exceeds the seats, since
+// many only wait for a tier or for another process.
+func (c *crew) width() int { return 2*cap(c.seats) + 2 }
+
+// each calls do for 0 to n-1 in parallel.
 func (c *crew) each(n int, do func(i int)) {
 	if n == 1 {
 		do(0)
@@ -76,7 +79,7 @@ func (c *crew) each(n int, do func(i int)) {
 	}
 	close(next)
 	var wg sync.WaitGroup
-	for range min(n, 2*cap(c.seats)+2) {
+	for range min(n, c.width()) {
 		wg.Go(func() {
 			for i := range next {
 				do(i)

@@ -32,14 +32,3 @@ func (c *Compiler) granted(ctx context.Context, p *plan) (*query, *find) {
 	}
 	return nil, nil
 }
-
-// hasToolchain reports whether this process would compile for a back end.
-func (c *Compiler) hasToolchain(b Backend) bool {
-	var err error
-	if b == NVCC {
-		_, err = c.env.firstNVCC()
-	} else {
-		_, err = c.env.firstNVRTC()
-	}
-	return err == nil && !c.cfg.CacheOnly
-}

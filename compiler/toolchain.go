@@ -245,6 +245,19 @@ func (t *toolchains) settle(b Backend) {
 	t.settled = b
 }
 
+// findToolchain returns the error, if any, of looking for a back end's compiler.
+func (c *Compiler) findToolchain(b Backend) (err error) {
+	if b == NVCC {
+		_, err = c.env.firstNVCC()
+	} else {
+		_, err = c.env.firstNVRTC()
+	}
+	return err
+}
+
+// hasToolchain reports whether this process would compile for a back end.
+func (c *Compiler) hasToolchain(b Backend) bool { return !c.cfg.CacheOnly && c.findToolchain(b) == nil }
+
 // defaultBackend is NVRTC only where there is no nvcc but there is NVRTC, so
 // that a machine with neither, or with a wrong KERNELC_NVCC, hears about nvcc.
 func (c *Compiler) defaultBackend() Backend {
@@ -254,10 +267,8 @@ func (c *Compiler) defaultBackend() Backend {
 	if settled != "" {
 		return settled
 	}
-	if _, err := c.env.firstNVCC(); errors.Is(err, nvcc.ErrNotFound) {
-		if _, err := c.env.firstNVRTC(); err == nil {
-			return NVRTC
-		}
+	if errors.Is(c.findToolchain(NVCC), nvcc.ErrNotFound) && c.findToolchain(NVRTC) == nil {
+		return NVRTC
 	}
 	return NVCC
 }

@@ -90,6 +90,9 @@ func (r *Reader) Close() error {
 	return nil
 }
 
+// More reports whether any data is left.
+func (r *Reader) More() bool { return len(r.rest) > 0 }
+
 // Uint takes a number.
 func (r *Reader) Uint() uint64 {
 	n, size := binary.Uvarint(r.rest)
