@@ -8,6 +8,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/config"
+	"github.com/kernelc/kernelc/internal/dropin"
 )
 
 // nvccCommand is for help and completion: run calls nvcc before cobra can take
@@ -36,6 +37,5 @@ func (a *app) nvcc(ctx context.Context, args []string) exitStatus {
 		fmt.Fprintf(a.stderr, "kernelc: warning: ignoring the settings: %v\n", err)
 		cfg = compiler.Config{NVCC: settings.NVCC, CacheOnly: settings.CacheOnly}
 	}
-	fmt.Fprintln(a.stderr, "kernelc: this build has no drop-in for nvcc", cfg.NVCC)
-	return statusMachine
+	return exitStatus(dropin.Main(ctx, args, cfg))
 }
