@@ -14,8 +14,13 @@ import (
 	"time"
 )
 
-// signalGrace is how long a signalled process may take to clean up.
-const signalGrace = 15 * time.Second
+const (
+	// signalDelay spares a cache hit the two threads that catching signals takes.
+	// Until then a signal just ends the process, which the cache survives.
+	signalDelay = 5 * time.Millisecond
+	// signalGrace is how long a signalled process may take to clean up.
+	signalGrace = 15 * time.Second
+)
 
 func main() {
 	a := &app{stdin: os.Stdin, stdout: bufio.NewWriter(os.Stdout), stderr: os.Stderr, args: os.Args[1:]}
@@ -66,9 +71,9 @@ func (a *app) printJSON(document any) error {
 // signalError for its cause. A second signal ends the process at once.
 func untilSignal() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	go func() {
+	time.AfterFunc(signalDelay, func() {
+		signals := make(chan os.Signal, 1)
+		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 		cause := signalError{(<-signals).(syscall.Signal)}
 		cancel(cause)
 		// Launchers and `timeout` send one signal by two ways at once.
@@ -76,6 +81,6 @@ func untilSignal() context.Context {
 		signal.Stop(signals)
 		time.Sleep(signalGrace)
 		os.Exit(int(statusOf(cause)))
-	}()
+	})
 	return ctx
 }
