@@ -71,9 +71,19 @@ func gather[T any](ctx context.Context, j *job, value T) []T {
 	return values
 }
 
-func (j *job) serve(context.Context, *compiler.Compiler, compiler.Batch) outcome {
-	j.broken = errors.New("this build has no collective compile")
-	return outcome{}
+func (j *job) serve(ctx context.Context, c *compiler.Compiler, batch compiler.Batch) outcome {
+	var report *compiler.Report
+	if j.broken == nil {
+		report, j.broken = compiler.Collective(ctx, c, j.world, batch)
+	}
+	if j.broken != nil {
+		return outcome{}
+	}
+	out := outcome{results: report.Results, ranks: report.Ranks, nodes: report.Nodes, compiled: report.Compiled, failed: report.Failed}
+	for _, failure := range report.Failures {
+		out.failures = append(out.failures, failure)
+	}
+	return out
 }
 
 // parting is a rank's last word.
