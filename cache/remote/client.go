@@ -33,7 +33,8 @@ type Config struct {
 // A Client is a [cache.Store] and a [cache.Locker] on an HTTP server.
 //
 // Once the server has failed to answer, or has refused the token, every call
-// fails at once for a minute, so that an outage is paid for only once.
+// fails at once for a minute, and for twice as long each time that it is tried
+// again and still does not answer.
 type Client struct {
 	base     string // without a final slash
 	shown    string // base without its password
@@ -41,9 +42,6 @@ type Client struct {
 	lockWait time.Duration
 	log      *slog.Logger
 	http     *http.Client
-
-	stall time.Duration // see watchdog
-	rest  time.Duration // how long an outage is remembered
 
 	outage   atomic.Pointer[outage]
 	noLeases atomic.Bool
@@ -76,8 +74,6 @@ func New(cfg Config) (*Client, error) {
 		lockWait: cmp.Or(cfg.LockWait, 30*time.Second),
 		log:      cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
 		http:     newHTTPClient(),
-		stall:    3 * time.Second,
-		rest:     time.Minute,
 	}, nil
 }
 

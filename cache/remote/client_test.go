@@ -132,6 +132,10 @@ func TestAServerThatIsDownCostsOneWarningAndIsTriedAgainLater(t *testing.T) {
 	require.Len(t, warnings, 1)
 	assert.Contains(t, warnings[0], "connection refused")
 
+	*c.outage.Load() = outage{since: time.Now().Add(-time.Hour)}
+	require.Error(t, c.Put(t.Context(), keyOf("k"), nil))
+	assert.Greater(t, time.Until(c.outage.Load().until), 50*time.Minute, "the longer it is down, the rarer it is tried")
+
 	listener, err := net.Listen("tcp", addr)
 	require.NoError(t, err)
 	back := &httptest.Server{Listener: listener, Config: &http.Server{Handler: s.handler}}
@@ -140,6 +144,7 @@ func TestAServerThatIsDownCostsOneWarningAndIsTriedAgainLater(t *testing.T) {
 	require.Error(t, c.Put(t.Context(), keyOf("k"), nil))
 	c.outage.Load().until = time.Now()
 	assert.NoError(t, c.Put(t.Context(), keyOf("k"), nil))
+	assert.Nil(t, c.outage.Load())
 }
 
 func TestAServerThatFreezesUnderALeaseCostsOneWait(t *testing.T) {

@@ -14,8 +14,11 @@ import (
 const (
 	// maxReply bounds what a faulty server can make a client allocate.
 	maxReply = 1 << 30
-	// stride is how many bytes count as progress.
+	// A request must move a stride of bytes in the time of a stall.
 	stride = 256 << 10
+	stall  = 3 * time.Second
+
+	shortestOutage = time.Minute
 )
 
 var errStalled = errors.New("stalled")
@@ -34,8 +37,8 @@ type reply struct {
 
 // An outage is a failure that later calls repeat without asking the server.
 type outage struct {
-	err   error
-	until time.Time
+	err          error
+	since, until time.Time
 }
 
 func newHTTPClient() *http.Client {
@@ -52,30 +55,38 @@ func newHTTPClient() *http.Client {
 	}
 }
 
-// fail begins an outage.
+// fail begins an outage, or doubles the one that no reply has ended, so that a
+// long job does not wait for a frozen server every minute.
 func (c *Client) fail(err error) error {
-	c.outage.Store(&outage{err: err, until: time.Now().Add(c.rest)})
+	now := time.Now()
+	since := now
+	if last := c.outage.Load(); last != nil {
+		since = last.since
+	}
+	c.outage.Store(&outage{err: err, since: since, until: now.Add(max(shortestOutage, now.Sub(since)))})
 	return err
 }
 
 // do makes one request. Any status is a reply; no reply begins an outage.
 func (c *Client) do(ctx context.Context, req request) (reply, error) {
-	if o := c.outage.Load(); o != nil && time.Now().Before(o.until) {
-		return reply{}, o.err
+	last := c.outage.Load()
+	if last != nil && time.Now().Before(last.until) {
+		return reply{}, last.err
 	}
 	watched, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	dog := &watchdog{stall: c.stall, timer: time.AfterFunc(c.stall, func() { cancel(errStalled) })}
-	defer dog.timer.Stop()
+	watchdog := time.AfterFunc(stall, func() { cancel(errStalled) })
+	defer watchdog.Stop()
 
-	rep, err := c.exchange(watched, req, dog)
+	rep, err := c.exchange(watched, req, watchdog)
 	switch {
 	case err == nil:
+		c.outage.CompareAndSwap(last, nil)
 		return rep, nil
 	case ctx.Err() != nil:
 		return reply{}, ctx.Err()
 	case errors.Is(context.Cause(watched), errStalled):
-		return reply{}, c.fail(fmt.Errorf("%s made no progress for %v; check the server, or unset KERNELC_REMOTE", c.shown, c.stall))
+		return reply{}, c.fail(fmt.Errorf("%s made no progress for %v; check the server, or unset KERNELC_REMOTE", c.shown, stall))
 	}
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapper.Err
@@ -83,7 +94,7 @@ func (c *Client) do(ctx context.Context, req request) (reply, error) {
 	return reply{}, c.fail(fmt.Errorf("cannot reach %s: %w; check the server, or unset KERNELC_REMOTE", c.shown, err))
 }
 
-func (c *Client) exchange(ctx context.Context, req request, dog *watchdog) (reply, error) {
+func (c *Client) exchange(ctx context.Context, req request, watchdog *time.Timer) (reply, error) {
 	r, err := http.NewRequestWithContext(ctx, req.method, c.base+req.path, nil)
 	if err != nil {
 		return reply{}, err
@@ -99,7 +110,9 @@ func (c *Client) exchange(ctx context.Context, req request, dog *watchdog) (repl
 		r.Header.Set(headerHolder, req.holder)
 	}
 	if req.body != nil {
-		body := func() io.ReadCloser { return io.NopCloser(dog.watch(bytes.NewReader(req.body))) }
+		body := func() io.ReadCloser {
+			return io.NopCloser(&watchedReader{r: bytes.NewReader(req.body), watchdog: watchdog})
+		}
 		r.Body, r.ContentLength = body(), int64(len(req.body))
 		r.GetBody = func() (io.ReadCloser, error) { return body(), nil }
 		r.Header.Set("Content-Type", "application/octet-stream")
@@ -121,7 +134,7 @@ func (c *Client) exchange(ctx context.Context, req request, dog *watchdog) (repl
 		_, _ = io.CopyN(io.Discard, resp.Body, 4<<10)
 		return rep, nil
 	}
-	rep.body, err = readBody(dog.watch(resp.Body), resp.ContentLength, maxReply)
+	rep.body, err = readBody(&watchedReader{r: resp.Body, watchdog: watchdog}, resp.ContentLength, maxReply)
 	return rep, err
 }
 
@@ -144,27 +157,20 @@ func readBody(r io.Reader, announced, limit int64) ([]byte, error) {
 	return body, err
 }
 
-// A watchdog ends a request that does not move a stride of bytes in the time
-// of a stall. A fixed deadline would either cut off a large record on a slow
-// link or wait too long for a frozen server.
-type watchdog struct {
-	stall time.Duration
-	timer *time.Timer
-}
-
-func (w *watchdog) watch(r io.Reader) io.Reader { return &watchedReader{r: r, dog: w} }
-
+// A watchedReader puts a watchdog off for as long as bytes move. A fixed deadline
+// would either cut off a large record on a slow link or wait too long for a
+// frozen server.
 type watchedReader struct {
-	r     io.Reader
-	dog   *watchdog
-	moved int
+	r        io.Reader
+	watchdog *time.Timer
+	moved    int
 }
 
 func (w *watchedReader) Read(p []byte) (int, error) {
 	n, err := w.r.Read(p)
 	if w.moved += n; w.moved >= stride {
 		w.moved = 0
-		w.dog.timer.Reset(w.dog.stall)
+		w.watchdog.Reset(stall)
 	}
 	return n, err
 }
