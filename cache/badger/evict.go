@@ -94,7 +94,11 @@ func (s *Store) collect(ctx context.Context) error {
 		return err
 	}
 	for ctx.Err() == nil {
-		if err := s.db.RunValueLogGC(0.25); errors.Is(err, badger.ErrNoRewrite) {
+		// A rewrite reads the newest version without a lock, so no write may run beside it.
+		s.write.Lock()
+		err := s.db.RunValueLogGC(0.25)
+		s.write.Unlock()
+		if errors.Is(err, badger.ErrNoRewrite) {
 			break
 		} else if err != nil {
 			return err

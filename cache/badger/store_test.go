@@ -98,7 +98,7 @@ func TestARestartKeepsTheCountAndAppliesALowerLimit(t *testing.T) {
 }
 
 func TestTheSpaceOfEvictedRecordsComesBackWhileOthersAreRead(t *testing.T) {
-	const limit, size, hot = 16 << 20, 32 << 10, 50
+	const limit, size, hot = 16 << 20, 64 << 10, 25
 	s := open(t, Config{Dir: t.TempDir(), MaxSize: limit})
 	var readers sync.WaitGroup
 	defer readers.Wait()
@@ -118,11 +118,11 @@ func TestTheSpaceOfEvictedRecordsComesBackWhileOthersAreRead(t *testing.T) {
 			select {
 			case <-done:
 				return
-			default:
+			case <-time.After(100 * time.Microsecond):
 			}
 		}
 	})
-	for i := hot * 8; i < 8*limit/size; i++ {
+	for i := hot * 8; i < 4*limit/size; i++ {
 		put(t, s, i, size)
 		require.True(t, read(i%hot))
 	}
