@@ -9,7 +9,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 .PHONY: build demo test campaign fuzz lint bench dist clean base
 
 build:
-	go build -trimpath -ldflags='-X main.version=$(VERSION)' -o bin/ ./cmd/kernelc ./cmd/kernelcd
+	go build -ldflags='-X main.version=$(VERSION)' -o bin/ ./cmd/kernelc ./cmd/kernelcd
 
 base:
 	@scripts/tools.sh base

@@ -82,7 +82,7 @@ func (s *session) warm(ctx context.Context, batch compiler.Batch, json bool) err
 	case json:
 		return s.printJSON(warmJSON{out.ranks, out.nodes, out.compiled, out.failed, kernels})
 	default:
-		s.printf("%s: %d compiled, %d cached, %d failed", count(len(kernels), "kernel", "kernels"), out.compiled, cached(kernels), out.failed)
+		s.printf("%s: %d compiled, %d cached, %d failed", count(len(kernels), "kernel", "kernels"), out.compiled, cached(kernels, out), out.failed)
 		if s.job != nil {
 			s.printf(" (%s on %s)", count(out.ranks, "rank", "ranks"), count(out.nodes, "node", "nodes"))
 		}
@@ -91,14 +91,16 @@ func (s *session) warm(ctx context.Context, batch compiler.Batch, json bool) err
 	return nil
 }
 
-func cached(kernels []kernelJSON) int {
+// cached counts the kernels that no rank compiled. A leader may have compiled
+// one that it did not ask for itself, and that therefore shows as a peer's.
+func cached(kernels []kernelJSON, out outcome) int {
 	n := 0
 	for _, k := range kernels {
 		if k.Error == "" && k.Origin != compiler.Compiled {
 			n++
 		}
 	}
-	return n
+	return min(n, max(len(kernels)-out.failed-out.compiled, 0))
 }
 
 // mergeKernels returns on rank 0 the kernels of the whole job, as compiled if
