@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/launch"
+	"github.com/kernelc/kernelc/mpi"
+)
+
+// say prints a line from rank 0.
+func say(world *mpi.Comm, format string, args ...any) {
+	if world.Rank() == 0 {
+		fmt.Printf(format+"\n", args...)
+	}
+}
+
+// fail prints, once, an error that every rank has.
+func fail(world *mpi.Comm, err error) error {
+	if world.Rank() == 0 {
+		fmt.Fprintln(os.Stderr, "heat:", err)
+	}
+	return errReported
+}
+
+// show prints where each rank's kernels came from, and counts the ranks that have a GPU.
+func show(ctx context.Context, world *mpi.Comm, device *launch.Device, report *compiler.Report) (withGPU int, err error) {
+	const none = "none"
+	gpu := none
+	if device != nil {
+		gpu = fmt.Sprintf("%d: %s", device.Ordinal, device.Name)
+	}
+	var mine []byte
+	for _, result := range report.Results {
+		a := result.Artifact
+		mine = fmt.Appendf(mine, "%d\t%s\t%s\t%s %s\t%s\t%.8x\t%s\n",
+			world.Rank(), a.Name, a.Arch, a.Backend, a.Version, a.Origin, sha256.Sum256(a.Image), gpu)
+	}
+	all, err := world.Allgather(ctx, mine)
+	if err != nil {
+		return 0, err
+	}
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "rank\tkernel\tarch\tcompiler\torigin\tsha256\tGPU")
+	for _, rows := range all {
+		fmt.Fprintf(table, "%s", rows)
+		if !strings.HasSuffix(string(rows), "\t"+none+"\n") {
+			withGPU++
+		}
+	}
+	err = table.Flush()
+	say(world, "%scompiles: %d for %d kernels on %d ranks", &text, report.Compiled, len(report.Results), report.Ranks)
+	return withGPU, err
+}
