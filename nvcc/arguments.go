@@ -124,6 +124,8 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 			groups[flag] = append(groups[flag], pairs(flag, cuda.SplitList(o.Value)...)...)
 		case o.Name == "compiler-options":
 			a.addHost(o.Passed()...)
+		case o.Name == "device-c", o.Name == "device-w": // to nvcc, unlike NVRTC, these also mean -c
+			a.add("-rdc=" + strconv.FormatBool(o.Name == "device-c"))
 		default:
 			a.add(o.Words...)
 		}

@@ -160,6 +160,13 @@ func TestOptionsThatAShellWouldEvaluateAreRefused(t *testing.T) {
 	}
 }
 
+func TestDeviceCMeansWhatItDoesToNVRTC(t *testing.T) {
+	t.Parallel()
+	job := textJob(t, Cubin, "extern __device__ void elsewhere();\n__global__ void k() { elsewhere(); }")
+	job.Options = []string{"-dc"}
+	assert.Contains(t, string(compile(t, realToolchain(t), job).Image), "_Z9elsewherev")
+}
+
 func TestByteOrderMarkCRLFAndAnyExtensionWork(t *testing.T) {
 	t.Parallel()
 	const source = "\xef\xbb\xbf#include \"h.h\"\r\n__global__ void k(int *p) {\r\n*p = V; int unused;\r\n}\r\n// no newline \\"

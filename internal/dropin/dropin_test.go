@@ -51,7 +51,7 @@ func TestDeviceCompilesMatchNVCCAndRunOnceFromAnyDirectory(t *testing.T) {
 
 func TestWhatChangesTheOutputIsAMiss(t *testing.T) {
 	t.Parallel()
-	n, dir, args := newNode(t), kernelProject(t), []string{"-ptx", "-arch=sm_90", "k.cu", `-DB=sizeof("a b") << 1`}
+	n, dir, args := newNode(t), kernelProject(t), []string{"-ptx", "-arch=sm_90", "k.cu", `-DB=(sizeof("a b") << 1)`}
 	seen := map[string]bool{}
 	check := func(env ...string) {
 		ptx := n.same(dir, args, env...).files[dir+"/k.ptx"]

@@ -110,6 +110,8 @@ func (p *parser) option(o cuda.Option) error {
 			return errSpecial
 		}
 		return once(&p.phase, o.Name)
+	case "device-c", "device-w":
+		return errors.New("it asks for an object file")
 	case "output-file":
 		return once(&p.output, o.Value)
 	case "output-directory":
