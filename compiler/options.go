@@ -31,6 +31,8 @@ func (c *Compiler) takeOptions(p *plan, req Request) (archs []string, err error)
 	r.words(req.Options)
 	r.words(after)
 	p.ReadOptions = r.files > 0
+	// Only the order among definitions of one macro means anything.
+	slices.SortStableFunc(p.Job.Defines, func(a, b string) int { return strings.Compare(macroOf(a), macroOf(b)) })
 	return r.archs, r.err
 }
 
@@ -83,12 +85,15 @@ func (r *optionReader) file(name string) {
 
 // undefine drops earlier defines, since back ends apply every -U first.
 func (r *optionReader) undefine(names []string) {
-	r.job.Defines = slices.DeleteFunc(r.job.Defines, func(define string) bool {
-		if end := strings.IndexAny(define, "=("); end >= 0 {
-			define = define[:end]
-		}
-		return slices.Contains(names, define)
-	})
+	r.job.Defines = slices.DeleteFunc(r.job.Defines, func(define string) bool { return slices.Contains(names, macroOf(define)) })
+}
+
+func macroOf(define string) string {
+	define = strings.TrimSpace(define)
+	if end := strings.IndexAny(define, "=( \t"); end >= 0 {
+		return define[:end]
+	}
+	return define
 }
 
 func (r *optionReader) add(o cuda.Options) {

@@ -131,6 +131,7 @@ type Cancelled struct {
 }
 
 func (*Cancelled) Error() string { return "a rank was cancelled" }
+func (*Cancelled) Unwrap() error { return context.Canceled }
 
 // ErrDamaged means that a message that steers the protocol failed its checksum.
 var ErrDamaged = errors.New("a message between ranks is damaged")
