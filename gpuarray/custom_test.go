@@ -16,6 +16,7 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/gpuarray"
 	"github.com/kernelc/kernelc/internal/fakecuda"
+	"github.com/kernelc/kernelc/internal/manifest"
 	"github.com/kernelc/kernelc/internal/testenv"
 	"github.com/kernelc/kernelc/launch"
 )
@@ -55,6 +56,8 @@ func TestEveryAlignmentOfInputsAndOutputsIsRight(t *testing.T) {
 			require.NoError(t, split.Run(t.Context(), x, y, z))
 			holds(t, generate(n, func(i int) uint8 { return values[i] + 1 }), y, shift)
 			holds(t, generate(n, func(i int) uint8 { return values[i] * (values[i] & 1) }), z, shift)
+			require.NoError(t, split.Run(t.Context(), y, y, x), "an input keeps its value when it is the output too")
+			holds(t, generate(n, func(i int) uint8 { return values[i] | 1 }), x, shift)
 			xIntact()
 			yIntact()
 			zIntact()
@@ -167,7 +170,7 @@ func TestWrongArgumentsAreRefusedByName(t *testing.T) {
 
 func TestCompileErrorsPointAtTheUsersText(t *testing.T) {
 	r := newRig(t, fakecuda.New(t, fakecuda.Config{}).Open(t), compiler.Config{CacheDir: sharedCache})
-	for _, body := range []string{"x[i] = 1;\nx[i] = undefined", "x[i] = 1;\nfor (int i = 0; i < 2; i++) x[i] = 0"} {
+	for _, body := range []string{"x[i] = 1;\nx[i] = undefined", "x[i] = 1;\nfor (int k = 0, i = 0; i < 2; i++) x[i] = k"} {
 		var failed *compiler.CompileError
 		require.ErrorAs(t, elementwise("float* x", body).Run(t.Context(), upload[float32](t, r, 1)), &failed)
 		assert.Equal(t, "elementwise.Body", failed.Diagnostics[0].File)
@@ -175,20 +178,18 @@ func TestCompileErrorsPointAtTheUsersText(t *testing.T) {
 	}
 }
 
-func TestRequestsAreWhatRunCompilesAndRecords(t *testing.T) {
-	driver := standIn(t, customRequests()).Open(t)
-	var recorded []compiler.Request
-	cache := t.TempDir()
-	must(newCompiler(t, compiler.Config{CacheDir: cache}).Compile(t.Context(), axpy.Request("sm_90")))
-	r := newRig(t, driver, compiler.Config{CacheDir: cache, CacheOnly: true, Record: func(r compiler.Request) error {
-		recorded = append(recorded, r)
-		return nil
-	}})
-	x := upload[float32](t, r, 3)
-	require.NoError(t, axpy.Run(t.Context(), float32(1), x, x))
-	holds(t, []float32{6}, x)
-	require.Len(t, recorded, 1)
-	assert.Equal(t, axpy.Request("sm_90").Source, recorded[0].Source)
+func TestARecordedRunCanBeWarmedFor(t *testing.T) {
+	driver, path, warmed := standIn(t, customRequests()).Open(t), filepath.Join(t.TempDir(), "kernels.yaml"), t.TempDir()
+	run := func(cfg compiler.Config) {
+		x := upload[float32](t, newRig(t, driver, cfg), 3)
+		require.NoError(t, axpy.Run(t.Context(), float32(1), x, x))
+		holds(t, []float32{6}, x)
+	}
+	run(compiler.Config{CacheDir: sharedCache, Record: manifest.NewRecorder(path).Record})
+	requests := must(manifest.Load(path, manifest.Overrides{}))
+	require.Len(t, requests, 1)
+	must(newCompiler(t, compiler.Config{CacheDir: warmed}).Compile(t.Context(), requests[0]))
+	run(compiler.Config{CacheDir: warmed, CacheOnly: true})
 }
 
 func TestNvccStandsInForAMissingNVRTC(t *testing.T) {

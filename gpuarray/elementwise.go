@@ -34,7 +34,7 @@ func NewElementwise(spec ElementwiseSpec) (*Elementwise, error) {
 }
 
 func elementwiseProgram(spec ElementwiseSpec) (*program, error) {
-	p, err := newProgram(cmp.Or(spec.Name, "elementwise"), spec.Params, spec.Body, nil)
+	p, err := newProgram(cmp.Or(spec.Name, "elementwise"), spec.Params, spec.Preamble, spec.Body, nil)
 	if err != nil {
 		return nil, err
 	}

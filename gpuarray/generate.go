@@ -55,13 +55,13 @@ type program struct {
 	result *dtype // nil unless it is a reduction
 }
 
-func newProgram(name, params, code string, result *dtype) (*program, error) {
+func newProgram(name, params, preamble, code string, result *dtype) (*program, error) {
 	p := &program{name: name, result: result, lead: -1}
 	if strings.Trim(name, identifierBytes) != "" {
 		return nil, fmt.Errorf("%w: kernel name %q has more than letters, digits and _", compiler.ErrInvalid, name)
 	}
 	var err error
-	if p.params, err = parseParams(params, code); err != nil {
+	if p.params, err = parseParams(params, preamble, code); err != nil {
 		return nil, fmt.Errorf("%w: kernel %s: %w", compiler.ErrInvalid, name, err)
 	}
 	// Misaligned loads are cheap and misaligned stores are not, so an output leads if it can.

@@ -27,6 +27,7 @@ var (
 	declaration = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`^(const )?(.+?)( const)?( ?\* ?(?:__restrict__ )?| )([A-Za-z_]\w*)$`)
 	})
+	macro = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`#\s*define(?:\\\n|.)*`) })
 	// A token is a comment, a name with any "." or "->" before it, or one other character.
 	token = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`(?s)//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|(?:\.|->)?\w+|\S`)
@@ -34,8 +35,12 @@ var (
 )
 
 // parseParams reads a parameter list, and sees how the code uses each array.
-func parseParams(list, code string) ([]param, error) {
+func parseParams(list, preamble, code string) ([]param, error) {
 	tokens := tokenize(code)
+	if declaresIndex(tokens) {
+		return nil, errors.New("the code declares an i, which is the name of the index")
+	}
+	macros := tokenize(strings.Join(macro().FindAllString(preamble, -1), "\n"))
 	var params []param
 	for text := range strings.SplitSeq(list, ",") {
 		text = strings.Join(strings.Fields(text), " ")
@@ -51,7 +56,7 @@ func parseParams(list, code string) ([]param, error) {
 		if p.name == "i" || p.name == "n" || slices.ContainsFunc(params, func(q param) bool { return q.name == p.name }) {
 			return nil, fmt.Errorf("parameter %q: the name is taken (i is the index, n the length)", text)
 		}
-		p.streamed = p.array && onlyAtIndex(tokens, p.name)
+		p.streamed = p.array && onlyAtIndex(tokens, p.name) && !indexes(macros, p.name)
 		params = append(params, p)
 	}
 	if !slices.ContainsFunc(params, func(p param) bool { return p.streamed }) {
@@ -64,6 +69,22 @@ func tokenize(code string) []string {
 	return slices.DeleteFunc(token().FindAllString(code, -1), func(t string) bool {
 		return strings.HasPrefix(t, "//") || strings.HasPrefix(t, "/*")
 	})
+}
+
+// declaresIndex reports whether i follows what can only be a type's name.
+func declaresIndex(tokens []string) bool {
+	for at := 1; at < len(tokens); at++ {
+		before := tokens[at-1]
+		if tokens[at] == "i" && strings.Trim(before, identifierBytes) == "" && before != "return" && before != "sizeof" {
+			return true
+		}
+	}
+	return false
+}
+
+// indexes reports whether name is followed by a subscript anywhere.
+func indexes(tokens []string, name string) bool {
+	return strings.Contains(" "+strings.Join(tokens, " "), " "+name+" [")
 }
 
 // onlyAtIndex reports whether name is used, and only as name[i]. An element whose

@@ -23,7 +23,7 @@ func TestDeclarationsMayBeSpelledInManyWays(t *testing.T) {
 		"uint8_t x":                       "const unsigned char",
 		"const __half* x, float constant": "kc::Element<const half>",
 	} {
-		params, err := parseParams(text+", int* y", "y[i] = x[i]")
+		params, err := parseParams(text+", int* y", "", "y[i] = x[i]")
 		require.NoError(t, err, text)
 		assert.Equal(t, want, params[0].cType("kc::Element<%s>"), text)
 	}
@@ -47,6 +47,13 @@ func TestOnlyArraysUsedAtTheIndexAreStreamed(t *testing.T) {
 	}
 }
 
+func TestAnArrayThatAMacroIndexesIsNotStreamed(t *testing.T) {
+	params, err := parseParams("const float* x, float* y", "#define NEXT \\\n x[i+1]\n#define SQUARE(y) y*y", "y[i] = SQUARE(x[i]) + NEXT")
+	require.NoError(t, err)
+	assert.False(t, params[0].streamed)
+	assert.True(t, params[1].streamed)
+}
+
 func TestBadSpecsAreInvalid(t *testing.T) {
 	for text, spec := range map[string]ElementwiseSpec{
 		"is not like":      {Params: "float* x,", Body: "x[i]"},
@@ -54,6 +61,7 @@ func TestBadSpecsAreInvalid(t *testing.T) {
 		"type float* is":   {Params: "float** x", Body: "x[i]"},
 		"name is taken":    {Params: "int n, float* x", Body: "x[i]"},
 		"gives the length": {Params: "float* x", Body: "x[0] = 1"},
+		"declares an i":    {Params: "float* x", Body: "for (long long i = 0; i < n; i++) x[i] = 0"},
 		"letters":          {Name: "a b", Params: "float* x", Body: "x[i]"},
 	} {
 		_, err := NewElementwise(spec)

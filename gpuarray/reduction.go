@@ -42,7 +42,7 @@ func reductionProgram(spec ReductionSpec, result dtype) (*program, error) {
 	if spec.Map == "" || spec.Reduce == "" || spec.Neutral == "" {
 		return nil, fmt.Errorf("%w: kernel %s needs Map, Reduce and Neutral", compiler.ErrInvalid, name)
 	}
-	p, err := newProgram(name, spec.Params, spec.Map+"\n"+spec.Neutral, &result)
+	p, err := newProgram(name, spec.Params, spec.Preamble, spec.Map+"\n;"+spec.Neutral, &result)
 	if err != nil {
 		return nil, err
 	}

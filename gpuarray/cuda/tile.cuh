@@ -95,8 +95,16 @@ template <class T, bool Lead, bool Aligned> struct Part<Streamed<T, Lead>, Align
   }
 };
 
+// One argument for an element that is in no tile.
 template <class T> __device__ T single(T argument, long long) { return argument; }
 template <class T, bool Lead> __device__ Element<T> single(Streamed<T, Lead> array, long long i) { return {array.data[i]}; }
+
+// An input is read beforehand, as in a tile, since it may be an output too.
+template <class T> struct Copy {
+  T value;
+  __device__ operator Element<const T>() const { return {value}; }
+};
+template <class T, bool Lead> __device__ Copy<T> single(Streamed<const T, Lead> array, long long i) { return {array.data[i]}; }
 
 // Calls visit(i, arguments...) for this thread's elements of a tile.
 template <class Visit, class... P> __device__ __forceinline__ void each(Visit visit, long long first, P... parts) {

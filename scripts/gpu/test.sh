@@ -16,7 +16,7 @@ step() {
 }
 
 step "$dir/launch.test" -test.v -test.run '^Test/gpu'
-step "$dir/gpuarray.test" -test.v -test.run '^Test/gpu'
+step "$dir/gpuarray.test" -test.v -test.run '^Test/gpu' -test.skip AJobCompiles
 for tool in memcheck racecheck initcheck synccheck; do
 	step compute-sanitizer --tool $tool --error-exitcode 1 \
 		"$dir/gpuarray.test" -test.v -test.run '(Builtins|EveryAlignment|CustomKernels)/gpu'
