@@ -59,23 +59,24 @@ func (w world) line() string {
 	case "undef":
 		return "#undef " + w.pick("A", "B", "F")
 	}
-	return w.pick("/*", "*/", "// \\", "it's", `R"(`, `)"`, "1'0 /*'", `"/*"`, "#pragma push_macro(\"A\")", "#pragma pop_macro(\"A\")")
+	return w.pick("/*\n#include <c>\n*/", "// \\\nx", "it's /*", "R\"(\n/*)\"", "1'0 /*'", `"/*"`, "#pragma push_macro(\"A\")", "#pragma pop_macro(\"A\")")
 }
 
 // program returns a text with splices and comments at random places.
 func (w world) program() string {
-	text := stringifier + "#define C(x,y) x##y\n#define J(x,y) C(x,y)\n#define L(x) <d/x>\n" +
-		"#define HAS(x) __has_include(x)\n#define ALIAS __has_include\n#define H <h>\n"
+	lines := []string{stringifier + "#define C(x,y) x##y\n#define J(x,y) C(x,y)\n#define L(x) <d/x>\n" +
+		"#define HAS(x) __has_include(x)\n#define ALIAS __has_include\n#define H <h>\n"}
 	for range 10 {
 		line := w.line()
+		line = strings.Replace(line, " ", w.pick(" ", " ", "/**/", "/*\n*/"), 1)
 		at := rapid.IntRange(0, len(line)).Draw(w.t, "at")
-		text += line[:at] + w.pick("", "", "", "", "\\\n", "\\\r\n", "/**/") + line[at:] + w.pick("\n", "\n", "\r\n", "\r")
+		lines = append(lines, line[:at]+w.pick("", "", "", "", "\\\n", "\\\r\n")+line[at:]+w.pick("\n", "\n", "\r\n", "\r"))
 	}
-	return text
+	return strings.Join(lines, "")
 }
 
 // GCC opens a file to include it or to test for it, so strace shows both.
-// Whatever follows its first error is of no concern.
+// What follows its first error is of no concern.
 func TestWalkCoversWhatGCCOpensInRandomPrograms(t *testing.T) {
 	strace, err := exec.LookPath("strace")
 	if err != nil {
@@ -111,5 +112,5 @@ func TestWalkCoversWhatGCCOpensInRandomPrograms(t *testing.T) {
 		}
 	})
 	t.Logf("checked %d names", checked)
-	require.Greater(t, checked, 50, "GCC opened too little for the test to mean anything")
+	require.Greater(t, checked, 100, "GCC opened too little for the test to mean anything")
 }

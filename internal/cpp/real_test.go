@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -77,22 +78,24 @@ func (d *disk) walk(roots ...string) []cpp.Doubt[string] {
 // covers checks that the walk read each of the files that a make rule lists.
 func (d *disk) covers(t *testing.T, rule string, atLeast int) {
 	t.Helper()
-	var walked []string
+	walked := map[inode]bool{}
 	for path := range d.texts {
-		walked = append(walked, realPath(t, path))
+		walked[inodeOf(t, path)] = true
 	}
 	_, list, _ := strings.Cut(rule, ":")
 	listed := strings.Fields(strings.ReplaceAll(list, "\\\n", " "))
 	require.GreaterOrEqual(t, len(listed), atLeast)
 	t.Logf("the compiler lists %d files and the walk %d", len(listed), len(walked))
-	assert.Empty(t, slices.DeleteFunc(listed, func(path string) bool { return slices.Contains(walked, realPath(t, path)) }))
+	assert.Empty(t, slices.DeleteFunc(listed, func(path string) bool { return walked[inodeOf(t, path)] }))
 }
 
-func realPath(t testing.TB, path string) string {
+type inode struct{ device, number uint64 }
+
+func inodeOf(t testing.TB, path string) inode {
 	t.Helper()
-	resolved, err := filepath.EvalSymlinks(path)
-	require.NoError(t, err)
-	return resolved
+	var st syscall.Stat_t
+	require.NoError(t, syscall.Stat(path, &st))
+	return inode{st.Dev, st.Ino}
 }
 
 func run(t testing.TB, program string, args ...string) string {
@@ -131,6 +134,7 @@ func toolkitDisk(t testing.TB, nvcc, source string) (d *disk, roots []string) {
 }
 
 func TestWalkCoversWhatNVCCReadsWithoutDoubt(t *testing.T) {
+	t.Parallel()
 	for _, toolkit := range []string{"cuda13", "cuda12"} {
 		t.Run(toolkit, func(t *testing.T) {
 			t.Parallel()

@@ -13,7 +13,8 @@
 // Limits: a universal character name and the character that it stands for are
 // different macro names here, and C++20 header units are not references. A clock
 // or path macro that ## forms is noticed if its pieces, at most three, are in one
-// file; a macro for __has_include that ## forms, if that happens in a directive.
+// file, and a clock also if some are in a macro that the file's code uses. A macro
+// for __has_include that ## forms is noticed if that happens in a directive.
 package cpp
 
 import (

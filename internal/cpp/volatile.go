@@ -25,6 +25,20 @@ func (u *Unit) notePiece(word []byte) {
 	}
 }
 
+// clockPieces returns the parts of a clock's name that a macro may paste onto its arguments.
+func (d definition) clockPieces() []string {
+	if !strings.Contains(d.rest, "##") {
+		return nil
+	}
+	var pieces []string
+	for word := range words(d.rest) {
+		if strings.Contains(word, "__") && strings.Contains(clockNames, word) {
+			pieces = append(pieces, word)
+		}
+	}
+	return pieces
+}
+
 // spells reports whether one of the blank-separated names can be put together from pieces.
 func spells(pieces []string, names string) bool {
 	for name := range strings.FieldsSeq(names) {

@@ -17,7 +17,7 @@ type Doubt[ID comparable] struct {
 	In    ID
 	Line  int
 	Text  string // the directive, or outside one the macro
-	Probe bool   // it is a test for a file, which no list of the files read would show
+	Probe bool   // no list of the files read would settle it, as with a test for a file
 }
 
 // Walk calls open once for each distinct reference that each file could make
@@ -55,6 +55,7 @@ func Walk[ID comparable](roots []File[ID], open func(from ID, ref Ref) []File[ID
 		}
 	}
 	w.doubtProbesInCode(leads)
+	w.doubtPastedClocks()
 	return w.doubts
 }
 
@@ -210,6 +211,25 @@ func (w *walker[ID]) doubtProbesInCode(leads map[string]bool) {
 		for _, f := range w.files {
 			if line := f.Unit.code.line(hash); line > 0 {
 				w.doubt(Doubt[ID]{In: f.ID, Line: line, Text: name, Probe: true})
+			}
+		}
+	}
+}
+
+// doubtPastedClocks reports the use of a macro like __##x##__ in a file that has
+// the rest of a clock's name. Neither unit alone can see that.
+func (w *walker[ID]) doubtPastedClocks() {
+	for _, home := range w.files {
+		for _, d := range home.Unit.macros {
+			pieces := d.clockPieces()
+			if pieces == nil {
+				continue
+			}
+			hash := hashWord([]byte(d.name))
+			for _, f := range w.files {
+				if line := f.Unit.code.line(hash); line > 0 && !f.Unit.clock && spells(slices.Concat(pieces, f.Unit.pieces), clockNames) {
+					w.doubt(Doubt[ID]{In: f.ID, Line: line, Text: d.name, Probe: true})
+				}
 			}
 		}
 	}

@@ -192,6 +192,14 @@ func TestWhatCannotBeToldIsADoubt(t *testing.T) {
 	}
 }
 
+func TestAClockPastedTogetherAcrossFilesIsADoubt(t *testing.T) {
+	const header = "#define BUILTIN(x) __##x##__"
+	_, doubts := files{"main": "#include <h>\nBUILTIN(TIME)", "h": header}.walk()
+	assert.Equal(t, []cpp.Doubt[string]{{In: "main", Line: 2, Text: "BUILTIN", Probe: true}}, doubts)
+	_, doubts = files{"main": "#include <h>\nenum { TIME };", "h": header}.walk()
+	assert.Empty(t, doubts)
+}
+
 func TestUnrelatedMacrosInAConditionAreNoDoubt(t *testing.T) {
 	text, condition := "#define HAS(x) __has_include(x)\n", "#if HAS(<a>)"
 	for i := range 40 {

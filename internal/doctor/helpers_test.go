@@ -61,7 +61,7 @@ func hostPATH() string { return "PATH=" + os.Getenv("PATH") }
 // examine runs a doctor with env added to bare, behind the given command if any.
 func examine(t *testing.T, env []string, wrapper ...string) *Report {
 	t.Helper()
-	argv := append(wrapper, self(t), "node")
+	argv := slices.Concat(wrapper, []string{self(t), "node"})
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	cmd.Env = append(bare(t), env...)
 	out, err := cmd.Output()

@@ -11,6 +11,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock"
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock/dgxa100"
+	mockserver "github.com/NVIDIA/go-nvml/pkg/nvml/mock/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,10 +19,10 @@ import (
 )
 
 // dgx returns eight A100s on two sockets. Neighbours share an NVLink bridge, and four a PCIe switch.
-func dgx() *dgxa100.Server {
+func dgx() *mockserver.Server {
 	server := dgxa100.New()
 	for i, device := range server.Devices {
-		d := device.(*dgxa100.Device)
+		d := device.(*mockserver.Device)
 		d.GetComputeModeFunc = func() (nvml.ComputeMode, nvml.Return) { return nvml.COMPUTEMODE_DEFAULT, nvml.SUCCESS }
 		d.GetMemoryAffinityFunc = func(int, nvml.AffinityScope) ([]uint, nvml.Return) {
 			return [][]uint{{1, 0}, {0, 6}}[i/4], nvml.SUCCESS
@@ -49,7 +50,7 @@ func TestSurveyGivesGPUsTheirNUMANodesAndLinks(t *testing.T) {
 	assert.Equal(t, server.DriverVersion, m.Driver)
 	assert.Equal(t, server.CudaDriverVersion, m.CUDA)
 	require.Len(t, m.GPUs, 8)
-	first := server.Devices[0].(*dgxa100.Device)
+	first := server.Devices[0].(*mockserver.Device)
 	name, _ := first.GetName()
 	assert.Equal(t, GPU{Name: name, UUID: first.UUID, Arch: "sm_80", Memory: 40 << 30, NUMA: []int{0}}, m.GPUs[0])
 	assert.Equal(t, []int{65, 66}, m.GPUs[7].NUMA)
@@ -71,7 +72,7 @@ func TestGPUsOfOtherJobsAreSkippedAndLostOnesReported(t *testing.T) {
 
 func TestMIGInstancesAreListed(t *testing.T) {
 	server := dgx()
-	d := server.Devices[2].(*dgxa100.Device)
+	d := server.Devices[2].(*mockserver.Device)
 	d.MigMode = nvml.DEVICE_MIG_ENABLE
 	d.GetMaxMigDeviceCountFunc = func() (int, nvml.Return) { return 7, nvml.SUCCESS }
 	d.GetMigDeviceHandleByIndexFunc = func(i int) (nvml.Device, nvml.Return) {
