@@ -33,6 +33,7 @@ usage, settings or manifest; 3 the machine lacks a toolchain, MPI or a GPU.`,
 		a.warmCommand(),
 		a.explainCommand(),
 		a.cacheCommand(),
+		a.doctorCommand(),
 		a.nvccCommand(),
 		a.versionCommand(),
 	)

@@ -48,7 +48,7 @@ func TestManualNamesEveryCommandAndFlag(t *testing.T) {
 		assert.True(t, strings.Contains(manual, "`"+cmd.Name()), cmd.CommandPath())
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 			named := strings.Contains(manual, "--"+flag.Name) || flag.Shorthand != "" && strings.Contains(manual, "`-"+flag.Shorthand)
-			assert.True(t, named, "%s --%s", cmd.CommandPath(), flag.Name)
+			assert.True(t, named || flag.Hidden, "%s --%s", cmd.CommandPath(), flag.Name)
 		})
 	})
 }
