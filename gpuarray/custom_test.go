@@ -185,7 +185,7 @@ func TestARecordedRunCanBeWarmedFor(t *testing.T) {
 		require.NoError(t, axpy.Run(t.Context(), float32(1), x, x))
 		holds(t, []float32{6}, x)
 	}
-	run(compiler.Config{CacheDir: sharedCache, Record: manifest.NewRecorder(path).Record})
+	run(compiler.Config{CacheDir: sharedCache, Record: manifest.NewRecorder(path).Add})
 	requests := must(manifest.Load(path, manifest.Overrides{}))
 	require.Len(t, requests, 1)
 	must(newCompiler(t, compiler.Config{CacheDir: warmed}).Compile(t.Context(), requests[0]))
