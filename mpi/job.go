@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strings"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -50,6 +50,8 @@ type Job struct {
 	home     chan func()
 	funneled bool // only that thread may call MPI
 	parallel bool // several threads may be in MPI at once
+
+	spread bool // the ranks may be on several nodes
 
 	closed bool // guarded by process
 	broken atomic.Bool
@@ -159,8 +161,9 @@ func (j *Job) start(cfg Config, by launcher) (err error) {
 	}
 	if by.ranks > 0 && int(size) != by.ranks {
 		reason := fmt.Sprintf("it started %d ranks, but the library sees %d", by.ranks, size)
-		return errors.Join(&MismatchError{Info: j.info, Reason: reason}, j.stop())
+		return errors.Join(&MismatchError{Info: j.info, Reason: reason}, j.stop(context.Background()))
 	}
+	j.spread = size > 1 && os.Getenv("MPI_LOCALNRANKS") != strconv.Itoa(int(size))
 	j.funneled, j.parallel = int(provided) < l.threadSerialized, int(provided) >= l.threadMultiple
 	return nil
 }
@@ -177,60 +180,6 @@ func (j *Job) World() *Comm { return j.world }
 
 // Info describes the library and the launcher.
 func (j *Job) Info() Info { return j.info }
-
-// Finalize waits for all ranks to call it and ends MPI. If the host program
-// started MPI, it only releases [Job.World] and leaves MPI running.
-//
-// If it fails, because the context ended or with [ErrBroken], other ranks may
-// still be waiting for this one. Exit, and the launcher will end them.
-func (j *Job) Finalize(ctx context.Context) error {
-	if j.broken.Load() {
-		return ErrBroken
-	}
-	if j.home != nil {
-		// MPI_Finalize would spin, and could not be cancelled. No other
-		// collective uses MPI_COMM_WORLD, so this one cannot be confused with any.
-		if err := j.barrier(ctx, j.lib.world); err != nil {
-			j.broken.Store(!errors.Is(err, ErrClosed))
-			return err
-		}
-	}
-	err := j.world.Close()
-	process.Lock()
-	defer process.Unlock()
-	if j.closed || process.finalized {
-		return ErrClosed
-	}
-	j.closed = true
-	withdraw(func(r *Request) bool { return r.job == j }, ErrClosed)
-	if j.home != nil {
-		err = errors.Join(err, j.stop())
-	}
-	return err
-}
-
-// stop ends MPI. The caller holds the process lock.
-func (j *Job) stop() (err error) {
-	process.finalized = true
-	defer close(j.home)
-	j.atHome(func() {
-		defer saveSignals().restore()
-		err = j.lib.call(j.lib.finalize)
-		// MPICH 5 says goodbye to its launcher in an exit handler, and is killed
-		// if it does not. Go runs no such handlers, but unloading does.
-		if err == nil && strings.HasPrefix(j.lib.version, "MPICH") {
-			err = unload()
-		}
-	})
-	return err
-}
-
-// Abort asks the launcher to end every rank, with the given exit status. It is
-// how one rank gives up when the others may be waiting for it. It returns only
-// if that could not be done.
-func (j *Job) Abort(status int) error {
-	return j.do(func() error { return j.lib.call(j.lib.abort, j.lib.world, uintptr(status)) })
-}
 
 // do runs f, which calls MPI, under the process lock and on a thread that may.
 // Any call may advance a transfer of device memory, so it gets that device too.

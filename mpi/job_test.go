@@ -300,3 +300,13 @@ func TestWaitingRanksSleep(t *testing.T) {
 		})
 	})
 }
+
+func TestFinalizeEndsWhenRanksOnOtherNodesComeLate(t *testing.T) {
+	l := mpitest.Named(t, "mpich4") // left to itself, it hangs in most such jobs
+	for range 3 {
+		l.Test(t, mpitest.Job{Ranks: 4, Nodes: 2}, func(t *testing.T, world *mpi.Comm) {
+			testCollectives(t, world)
+			time.Sleep(time.Duration(world.Rank()) * 40 * time.Millisecond)
+		})
+	}
+}
