@@ -1,6 +1,7 @@
 package nvcc
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -35,7 +36,7 @@ func TestFileGivesTheBytesOfPlainNVCC(t *testing.T) {
 			want, log := plainNVCC(t, toolchain, job.Dir, append(args, "-arch=sm_90", "-Iinc", "-DA=1", "-lineinfo", job.File)...)
 
 			out := compile(t, toolchain, job)
-			assert.True(t, string(want) == string(out.Image), format)
+			assert.Equal(t, sha256.Sum256(want), sha256.Sum256(out.Image), format)
 			assert.Equal(t, []string{"inc/h.h"}, usersFiles(toolchain, out))
 			assert.Equal(t, log, out.Log)
 			entries, err := os.ReadDir(job.Dir)
@@ -59,8 +60,8 @@ func TestTextGivesTheSameBytesInAnyScratchDirectory(t *testing.T) {
 			first := compile(t, toolchain, job)
 			job.Dir = t.TempDir()
 			second := compile(t, toolchain, job, "TMPDIR="+t.TempDir())
-			assert.True(t, string(first.Image) == string(second.Image))
-			assert.False(t, strings.Contains(string(first.Image), "kernelc-nvcc-"))
+			assert.Equal(t, sha256.Sum256(first.Image), sha256.Sum256(second.Image))
+			assert.NotContains(t, string(first.Image), "kernelc-nvcc-")
 			assert.Empty(t, usersFiles(toolchain, first))
 		})
 	}
@@ -90,7 +91,7 @@ func TestIncludesOfTextAreSearchedInTheDocumentedOrder(t *testing.T) {
 	tmp := t.TempDir()
 	job.Headers = map[string][]byte{"a.h": []byte(`#include "sub/x.h"`), "sub/x.h": []byte(`#include "y.h"`), "sub/y.h": []byte("at __FILE__")}
 	job.Include, job.SystemInclude, job.Forced = []string{"inc"}, []string{"sys"}, []string{"forced.h"}
-	for _, name := range strings.Fields(`a.h cwd.h forced.h inc/a.h inc/b.h inc/kernel.cu cpath/b.h cpath/c.h
+	for name := range strings.FieldsSeq(`a.h cwd.h forced.h inc/a.h inc/b.h inc/kernel.cu cpath/b.h cpath/c.h
 		sys/c.h real.h cplus/d.h cplus/e.h`) {
 		testenv.WriteFile(t, filepath.Join(job.Dir, name), "")
 	}
@@ -100,7 +101,7 @@ func TestIncludesOfTextAreSearchedInTheDocumentedOrder(t *testing.T) {
 	toolchain := realToolchain(t)
 	out := compile(t, toolchain, job, "CPATH=cpath", "CPLUS_INCLUDE_PATH=cplus", "TMPDIR="+tmp)
 	assert.Equal(t, []string{"forced.h", "inc/b.h", "cpath/c.h", "sys/d.h", "cplus/e.h", "inc/kernel.cu"}, usersFiles(toolchain, out))
-	assert.True(t, strings.Contains(string(out.Image), `at "sub/y.h"`))
+	assert.Contains(t, string(out.Image), `at "sub/y.h"`)
 }
 
 func TestFatbinReportsTheHeadersOfEveryArchitecture(t *testing.T) {
@@ -217,12 +218,12 @@ func TestNamesAreInstantiatedAndResolved(t *testing.T) {
 			assert.Empty(t, out.Log)
 			if job.Format == Cubin {
 				for _, symbol := range out.Symbols {
-					assert.True(t, strings.Contains(string(out.Image), "\x00"+symbol+"\x00"), symbol)
+					assert.Contains(t, string(out.Image), "\x00"+symbol+"\x00")
 				}
 				info, err := cubin.Parse(out.Image)
 				require.NoError(t, err)
 				assert.Len(t, info.Kernels, 6)
-				assert.False(t, strings.Contains(string(out.Image), "kernelc_name"))
+				assert.NotContains(t, string(out.Image), "kernelc_name")
 			}
 		}
 	})
@@ -236,7 +237,7 @@ func TestNamingATemplateGivesTheCubinOfAnExplicitInstantiation(t *testing.T) {
 	want, _ := plainNVCC(t, toolchain, job.Dir, "-cubin", "-arch=sm_90", "k.cu")
 	job = textJob(t, Cubin, source)
 	job.Names = []string{"k<3>"}
-	assert.True(t, string(want) == string(compile(t, toolchain, job).Image))
+	assert.Equal(t, sha256.Sum256(want), sha256.Sum256(compile(t, toolchain, job).Image))
 }
 
 func TestAWrongNameIsACompileError(t *testing.T) {

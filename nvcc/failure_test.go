@@ -89,7 +89,7 @@ func TestAnUnusableTMPDIRFallsBackOrIsNamed(t *testing.T) {
 	for _, dir := range []string{tmp, tmp + "/absent", "/proc"} {
 		compile(t, toolchain, textJob(t, Preprocessed, saxpy), "TMPDIR="+dir)
 	}
-	failure[*CompileError](t, toolchain, textJob(t, Preprocessed, "#error"), "TMPDIR="+tmp)
+	assert.Contains(t, failure[*CompileError](t, toolchain, textJob(t, Preprocessed, "#error stop"), "TMPDIR="+tmp).Log, "stop")
 	left, err := os.ReadDir(tmp)
 	require.NoError(t, err)
 	assert.Empty(t, left)

@@ -7,6 +7,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -26,7 +27,7 @@ func child(t *testing.T, value string, prefix ...string) *exec.Cmd {
 	t.Helper()
 	self, err := os.Executable()
 	require.NoError(t, err)
-	args := append(prefix, self, "-test.run=^"+t.Name()+"$")
+	args := slices.Concat(prefix, []string{self, "-test.run=^" + t.Name() + "$"})
 	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
 	cmd.Env = append(os.Environ(), childVariable+"="+value)
 	return cmd
@@ -53,7 +54,7 @@ func TestOutcomesAreRightWhenSIGCHLDIsIgnored(t *testing.T) {
 	toolchain := realToolchain(t)
 	assert.NotEmpty(t, toolchain.Version)
 	compile(t, toolchain, textJob(t, Cubin, saxpy))
-	failure[*CompileError](t, toolchain, textJob(t, Cubin, "#error"))
+	assert.Contains(t, failure[*CompileError](t, toolchain, textJob(t, Cubin, "#error stop")).Log, "stop")
 	assert.ErrorContains(t, failure[*ToolchainError](t, onCompile(t, "exit 5"), textJob(t, Cubin, saxpy)), "exit status 5")
 	assert.True(t, signal.Ignored(syscall.SIGCHLD))
 }

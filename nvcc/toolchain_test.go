@@ -1,6 +1,7 @@
 package nvcc
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -235,7 +236,7 @@ func TestOneCompileIsOneCallAndNoProbeLooksLikeOne(t *testing.T) {
 	assert.Regexp(t, `^--dryrun .*\n-cubin .*\n-cubin .*\n$`, readFile(t, path+".log"))
 
 	want, _ := plainNVCC(t, toolchain, job.Dir, "-cubin", "-arch=sm_90", "k.cu")
-	assert.True(t, string(want) == string(out.Image))
+	assert.Equal(t, sha256.Sum256(want), sha256.Sum256(out.Image))
 	assert.Empty(t, out.Log)
 }
 

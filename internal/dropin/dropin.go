@@ -18,6 +18,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/nvcc"
 )
@@ -145,6 +147,9 @@ func (s *server) compile(ctx context.Context, call *call) (image []byte, log str
 // deliver writes the image to a file, or to standard output if there is none.
 func deliver(path string, image []byte, log string) error {
 	if path == "" {
+		// Preprocessed text has megabytes, and a client reads it through a pipe of 64 KiB.
+		const largestPipe = 1 << 20
+		_, _ = unix.FcntlInt(uintptr(unix.Stdout), unix.F_SETPIPE_SZ, largestPipe)
 		if _, err := os.Stdout.Write(image); err != nil {
 			return fmt.Errorf("%w: %w", errHalfAnswered, err)
 		}

@@ -127,7 +127,7 @@ func TestAVariableThatTheWrapperReadsIsHonoured(t *testing.T) {
 	n.wrap(`set -- "$@" ${SITE_FLAGS}`)
 	for _, value := range []string{"41", "42"} {
 		o := n.run(n.dropIn, dir, []string{"-E", "k.cu"}, "SITE_FLAGS=-DA="+value)
-		assert.True(t, strings.Contains(o.stdout, "/ 3 + "+value))
+		assert.Contains(t, o.stdout, "/ 3 + "+value)
 	}
 }
 

@@ -3,6 +3,7 @@ package dropin
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"io/fs"
 	"maps"
 	"os"
@@ -115,7 +116,7 @@ func (n *node) same(dir string, args []string, env ...string) outcome {
 	got, want := n.run(n.dropIn, dir, args, env...), n.run(testenv.NVCC(n.t), dir, args, env...)
 	assert.Equal(n.t, want.status, got.status, args)
 	assert.Equal(n.t, want.stderr, got.stderr, args)
-	assert.True(n.t, want.stdout == got.stdout, "standard output of %q", args)
+	assert.Equal(n.t, sha256.Sum256([]byte(want.stdout)), sha256.Sum256([]byte(got.stdout)), "standard output of %q", args)
 	assert.True(n.t, maps.Equal(want.files, got.files), "files of %q", args)
 	return want
 }

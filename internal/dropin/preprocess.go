@@ -77,6 +77,9 @@ func (s *server) preprocessNameless(ctx context.Context, req compiler.Request, s
 		return nil, errors.New("the preprocessor's warnings quote the file")
 	}
 	s.cfg.Logger.Info("served", "name", file, "format", artifact.Format, "origin", artifact.Origin)
+	if !bytes.Contains(artifact.Image, []byte(placeholderName)) {
+		return artifact.Image, nil // saves copying megabytes
+	}
 	text := bytes.ReplaceAll(artifact.Image, []byte(placeholderPath), []byte(file))
 	return bytes.ReplaceAll(text, []byte(placeholderName), []byte(filepath.Base(file))), nil
 }
