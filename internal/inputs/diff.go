@@ -23,10 +23,14 @@ func (t *Tracker) Diff(o Observation, p *Place) ([]Difference, error) {
 	v := t.newView()
 	out := s.run(v, p)
 	var diffs []Difference
+	changed := map[start]bool{}
 	for i, step := range s.searches {
 		was, is := o.Marks[markSize*i:][:markSize], out.marks[markSize*i:][:markSize]
 		if bytes.Equal(was, is) {
 			continue
+		}
+		if changed[step.start] && (len(out.matches[i]) == 0 || out.matches[i][0].zone != zoneBeside) {
+			continue // the file that asked may be another one now, and no longer ask
 		}
 		// Where a file comes or goes the numbers shift, and the rest means nothing.
 		switch {
@@ -35,6 +39,7 @@ func (t *Tracker) Diff(o Observation, p *Place) ([]Difference, error) {
 		case bytes.Equal(was, make([]byte, markSize)):
 			return append(diffs, Difference{out.matches[i][0].path, "appeared"}), v.err
 		}
+		changed[fromFile+start(out.matches[i][0].number)] = true
 		if d := (Difference{out.matches[i][0].path, "changed"}); !slices.Contains(diffs, d) {
 			diffs = append(diffs, d)
 		}
