@@ -236,7 +236,7 @@ func (c *Compiler) fetchOrBuild(ctx context.Context, q *query) (f *find, err err
 				continue
 			}
 		}
-		unlock, err := t.Lock(ctx, variant)
+		unlock, err := t.Lock(ctx, t.lockKey(variant))
 		if err != nil {
 			return nil, err
 		}

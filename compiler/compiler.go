@@ -119,7 +119,7 @@ func (c *Compiler) openTiers() {
 func (c *Compiler) addDir(name Origin, cfg cache.DirConfig, owned bool) *tier {
 	dir := cache.NewDir(cfg)
 	t := &tier{Tier: cache.NewTier(string(name), dir, c.log), dir: dir, dirConfig: cfg, owned: owned}
-	if c.node == nil || c.node.dir.Path() != dir.Path() { // else a request would wait for its own lock
+	if c.node == nil || c.node.dir.Path() != dir.Path() {
 		c.tiers = append(c.tiers, t)
 	}
 	return t

@@ -48,6 +48,15 @@ type tier struct {
 
 func (t *tier) origin() Origin { return Origin(t.Name()) }
 
+// lockKey makes a lock the tier's own. Two tiers may be one directory under two
+// names, and a request that holds one's lock must not wait for it in the other.
+func (t *tier) lockKey(work wire.Digest) cache.Key {
+	w := wire.Labelled("lock")
+	w.String(t.Name())
+	w.Digest(work)
+	return w.Sum()
+}
+
 func (t *tier) load(ctx context.Context, key cache.Key) (*entry, error) {
 	data, err := t.Get(ctx, key)
 	if err != nil {
