@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kernelc/kernelc/internal/cpp"
@@ -112,7 +113,7 @@ func (s *Scan) Since(before *Scan) error {
 	now, was := s.view, before.view
 	for path, old := range was.stamps {
 		stamp := now.stat(path)
-		if old.dir() && stamp.dir() && old.inode() == stamp.inode() {
+		if old.dir() && stamp.dir() && old.inode() == stamp.inode() && !s.maybeSwapped(path, old, stamp) {
 			stamp = old // entries come and go in a directory for many reasons
 		}
 		f, read := was.files[path]
@@ -130,6 +131,15 @@ func (s *Scan) Since(before *Scan) error {
 		}
 	}
 	return errors.Join(was.err, now.err)
+}
+
+// maybeSwapped reports whether a directory may have been moved away and back.
+// That sets its ctime alone, while a change of its entries sets mtime too. The
+// directories above the compiler's own are spared, since an overlay file system
+// does the same to them when it first copies something up.
+func (s *Scan) maybeSwapped(path string, was, now Stamp) bool {
+	above := strings.HasPrefix(s.user.place.workDir+"/", strings.TrimSuffix(path, "/")+"/")
+	return now.Ctime != was.Ctime && now.Ctime != now.Mtime && !above
 }
 
 // leadsToHeader reports whether a directory lies inside one of the user's
