@@ -280,8 +280,8 @@ func (c *Compiler) seal(p *plan) {
 	}
 	if job.File == "" && p.Units == nil && c.node != nil && cuda.Debug(job.Options) {
 		kept, err := c.node.dir.KeepFile(job.Name, job.Source)
-		if err != nil {
-			c.log.Warn("debuggers will not find the source", "name", p.Label, "error", err)
+		if err != nil { // the tier gives the one warning
+			c.log.Info("debuggers will not find the source", "name", p.Label, "error", err)
 		}
 		job.SourcePath = kept
 	}
