@@ -210,6 +210,10 @@ func (r *lockRules) abandoned(path string, v *vigil) bool {
 	v.looked = now
 	// The last beat is noticed up to one look late, and so is the deadline.
 	patience := r.wait - 3*r.beat()
+	// A compile holds several locks, and one stopped process must not cost a wait for each.
+	if holder, _ := v.seen.holder(); v.seen.age() >= patience && holder.stopped() {
+		return true
+	}
 	if v.seen.text == "" || v.seen.age() > r.wait {
 		patience = min(patience, staleGrace)
 	}

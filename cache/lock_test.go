@@ -97,6 +97,19 @@ func TestFrozenHolderIsReplacedByOneOfItsWaiters(t *testing.T) {
 	assert.FileExists(t, d.lockPath(key(0).String()))
 }
 
+func TestSilenceOfAStoppedHolderCountsFromItsLastBeat(t *testing.T) {
+	t.Parallel()
+	d := newDir(t, DirConfig{LockWait: time.Hour})
+	frozen := start(t, role{Play: "lock", Config: d.cfg}).expect("holding")
+	frozen.signal(syscall.SIGSTOP)
+	require.Eventually(t, process{thisProcess().space, frozen.Process.Pid}.stopped, 20*time.Second, time.Millisecond)
+
+	path := d.lockPath(key(0).String())
+	assert.False(t, d.locks.abandoned(path, new(vigil)))
+	backdate(t, path, time.Hour)
+	assert.True(t, d.locks.abandoned(path, new(vigil)))
+}
+
 func TestHolderOnAHostWithAnotherClockIsJudgedByItsBeats(t *testing.T) {
 	t.Parallel()
 	for _, skew := range []time.Duration{-30 * time.Minute, 30 * time.Minute} {

@@ -40,15 +40,18 @@ func parseProcess(s string) process {
 	return p
 }
 
-// dead reports whether p is known to have ended.
+// dead reports whether p is known to have ended. A process that nobody has
+// waited for still takes signals, hence the look at its state.
 func (p process) dead() bool {
-	if p.space == 0 || p.space != thisProcess().space {
-		return false
-	}
-	if errors.Is(unix.Kill(p.pid, 0), unix.ESRCH) {
-		return true
-	}
-	// A process that nobody has waited for still takes signals.
+	return p.near() && (errors.Is(unix.Kill(p.pid, 0), unix.ESRCH) || p.inState("Z"))
+}
+
+// stopped reports whether p is known to be stopped by a signal.
+func (p process) stopped() bool { return p.near() && p.inState("T") }
+
+func (p process) near() bool { return p.space != 0 && p.space == thisProcess().space }
+
+func (p process) inState(letter string) bool {
 	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid))
-	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" Z"))
+	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" "+letter))
 }
