@@ -2,6 +2,7 @@ package inputs
 
 import (
 	"errors"
+	"strings"
 	"syscall"
 	"time"
 
@@ -29,6 +30,37 @@ type Stamp struct {
 
 // StampOf returns the status of what path leads to.
 func StampOf(path string) Stamp { return stampAt(unix.AT_FDCWD, path, 0) }
+
+// stampEach is StampOf for each of paths, and faster if they are sorted. Most of
+// the cost of a status is the walk to it, so it walks once to a directory that
+// holds a run of them.
+func stampEach(paths []string, stamps []Stamp) {
+	const worthOpening = 4
+	for i := 0; i < len(paths); {
+		dir := paths[i][:strings.LastIndexByte(paths[i], '/')+1]
+		end := i + 1
+		for end < len(paths) && isChild(dir, paths[end]) {
+			end++
+		}
+		fd, skip := unix.AT_FDCWD, 0
+		if end-i >= worthOpening && isChild(dir, paths[i]) {
+			if opened, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
+				fd, skip = opened, len(dir)
+			}
+		}
+		for ; i < end; i++ {
+			stamps[i] = stampAt(fd, paths[i][skip:], 0)
+		}
+		if skip > 0 {
+			unix.Close(fd)
+		}
+	}
+}
+
+func isChild(dir, path string) bool {
+	name, ok := strings.CutPrefix(path, dir)
+	return ok && name != "" && !strings.Contains(name, "/")
+}
 
 func linkStampOf(path string) Stamp { return stampAt(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW) }
 

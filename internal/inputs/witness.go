@@ -67,9 +67,8 @@ func StampsOf(paths []string) wire.Digest {
 	stamps := make([]Stamp, len(paths))
 	workers := max(1, min(len(paths)/stampsPerWorker, maxStampWorkers))
 	work := func(worker int) {
-		for i := worker * len(paths) / workers; i < (worker+1)*len(paths)/workers; i++ {
-			stamps[i] = StampOf(paths[i])
-		}
+		from, to := worker*len(paths)/workers, (worker+1)*len(paths)/workers
+		stampEach(paths[from:to], stamps[from:to])
 	}
 	var wg sync.WaitGroup
 	for worker := 1; worker < workers; worker++ {
