@@ -32,7 +32,7 @@ type lab struct {
 	sections []string
 }
 
-func newLab(ctx context.Context, quick bool) (*lab, error) {
+func newLab(ctx context.Context, kernelc string, quick bool) (*lab, error) {
 	root, err := os.Getwd()
 	if err != nil {
 		return nil, err
@@ -53,8 +53,12 @@ func newLab(ctx context.Context, quick bool) (*lab, error) {
 	})
 	l.env = append(l.env, "PATH="+filepath.Dir(l.nvcc)+":"+os.Getenv("PATH"), "XDG_CONFIG_HOME="+l.scratch)
 
+	if kernelc != "" {
+		l.kernelc, err = filepath.Abs(kernelc)
+		return l, err
+	}
 	l.kernelc = filepath.Join(l.scratch, "kernelc")
-	if output, err := exec.CommandContext(ctx, "go", "build", "-trimpath", "-o", l.kernelc, "./cmd/kernelc").CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(ctx, "go", "build", "-o", l.kernelc, "./cmd/kernelc").CombinedOutput(); err != nil {
 		return nil, errors.Join(fmt.Errorf("build kernelc: %w\n%s", err, output), os.RemoveAll(l.scratch))
 	}
 	return l, nil
@@ -162,7 +166,8 @@ func (l *lab) section(ctx context.Context, title string, argv ...string) error {
 	cmd := l.command(ctx, nil, argv...)
 	cmd.Dir, cmd.Env = l.root, nil
 	output, _, err := timed(cmd)
-	l.sections = append(l.sections, fmt.Sprintf("\n## %s\n\n`%s`\n\n```\n%s\n```\n", title, strings.Join(argv, " "), bytes.TrimSpace(output)))
+	command := strings.NewReplacer(l.kernelc, "bin/kernelc", l.root+"/", "").Replace(strings.Join(argv, " "))
+	l.sections = append(l.sections, fmt.Sprintf("\n## %s\n\n`%s`\n\n```\n%s\n```\n", title, command, bytes.TrimSpace(output)))
 	return err
 }
 

@@ -2,7 +2,7 @@
 // of medians, ratios and targets. Run it with `make bench`, or from the root of
 // the repository:
 //
-//	go run ./bench [-quick] [BENCHMARK...]
+//	go run ./bench [-quick] [-kernelc PATH] [BENCHMARK...]
 //
 // The contenders of a row take turns, so that they meet the same noise, and each
 // hit is checked to have been one. It exits 1 if a measurement fails; a missed
@@ -39,15 +39,17 @@ func benchmarks() []benchmark {
 		{"entries", "a hit among 100,000 entries, against one among 100", manyEntries},
 		{"ranks", "16 MPI ranks and 8 kernels, against nvcc in each rank", coldRanks},
 		{"simulated", "rounds and bytes on 1,024 and 16,384 ranks in memory", program("The protocol at scale", "./bench/ranks")},
+		{"dropin", "PyCUDA's hit through kernelc, against its own", dropIn},
 		{"kernelcd", "the cache server, against nginx", program("The cache server", "./bench/kernelcd", "-entries=2000", "-rounds=1")},
 	}
 }
 
 func main() {
 	log.SetFlags(0)
+	kernelc := flag.String("kernelc", "", "the `binary` to measure (default: build one)")
 	quick := flag.Bool("quick", false, "take few samples, to see that everything runs")
 	flag.Usage = func() {
-		log.Print("usage: go run ./bench [-quick] [BENCHMARK...]\n\n")
+		log.Print("usage: go run ./bench [-quick] [-kernelc PATH] [BENCHMARK...]\n\n")
 		for _, b := range benchmarks() {
 			log.Printf("  %-10s %s", b.name, b.about)
 		}
@@ -63,15 +65,15 @@ func main() {
 			os.Exit(2)
 		}
 	}
-	if err := run(chosen, *quick); err != nil {
+	if err := run(chosen, *kernelc, *quick); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(chosen []benchmark, quick bool) error {
+func run(chosen []benchmark, kernelc string, quick bool) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	l, err := newLab(ctx, quick)
+	l, err := newLab(ctx, kernelc, quick)
 	if err != nil {
 		return err
 	}
@@ -80,14 +82,15 @@ func run(chosen []benchmark, quick bool) error {
 	var failures []error
 	for _, b := range chosen {
 		start := time.Now()
-		if err := b.run(ctx, l); ctx.Err() != nil {
-			return ctx.Err()
-		} else if err != nil {
+		if err := b.run(ctx, l); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", b.name, err))
+		}
+		if ctx.Err() != nil {
+			break
 		}
 		log.Printf("%s: %s (%s)", b.name, b.about, time.Since(start).Round(time.Second))
 	}
-	fmt.Println(l.describe(ctx))
+	fmt.Println(l.describe(context.WithoutCancel(ctx)))
 	fmt.Print(table(l.rows), strings.Join(l.sections, ""))
 	return errors.Join(failures...)
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -88,6 +89,14 @@ func (s *sccache) hit(ctx context.Context, file string) (trial, error) {
 		err = json.Unmarshal(output, &report)
 		return min(report.Stats.Hits.Counts.PTX, report.Stats.Hits.Counts.CUBIN), err
 	})
+}
+
+func dropIn(ctx context.Context, l *lab) error {
+	python, err := l.tool("pycuda", "python3")
+	if err != nil {
+		return err
+	}
+	return l.section(ctx, "The drop-in under PyCUDA", python, "bench/dropin.py", "--kernelc", l.kernelc, "--runs", strconv.Itoa(l.rounds(9)))
 }
 
 //go:embed pycuda_hit.py
