@@ -41,8 +41,22 @@ ip address add 10.0.0.1/24 dev mpi0
 ip link set mpi0 up
 `
 
-var canUnshare = sync.OnceValue(func() error {
-	return exec.Command("unshare", "--map-root-user", "--mount", "--uts", "--net", "sh", "-ec", networkScript).Run()
+// A sandbox is what this machine lets a test do.
+type sandbox struct {
+	unshare []string // one user namespace for all nodes, so that no real root is needed
+	network bool     // a network namespace can be given an interface
+}
+
+var findSandbox = sync.OnceValue(func() (s sandbox) {
+	for _, unshare := range [][]string{{"unshare", "--map-root-user"}, {"unshare"}} {
+		works := func(args ...string) bool {
+			return exec.Command("unshare", slices.Concat(unshare[1:], args)...).Run() == nil
+		}
+		if works("--mount", "--uts", "true") {
+			return sandbox{unshare: unshare, network: works("--net", "sh", "-ec", networkScript)}
+		}
+	}
+	return s
 })
 
 // NodeName returns the host name of a pretend node.
@@ -59,8 +73,9 @@ func NodeTemp(t testing.TB, node int) string {
 // onNodes turns a launcher's command line into one that uses pretend nodes.
 func (l Launcher) onNodes(t testing.TB, job Job, command, mentions []string) []string {
 	t.Helper()
-	if err := canUnshare(); err != nil {
-		testenv.Missing(t, fmt.Sprintf("unshare with user namespaces, or ip (%v),", err))
+	box := findSandbox()
+	if box.unshare == nil {
+		testenv.Missing(t, "unshare with user namespaces")
 	}
 	require.Zero(t, job.Ranks%job.Nodes, "ranks must divide evenly among nodes")
 	var hosts []string
@@ -74,11 +89,14 @@ func (l Launcher) onNodes(t testing.TB, job Job, command, mentions []string) []s
 	agent := testenv.WriteScript(t, filepath.Join(t.TempDir(), "agent"),
 		fmt.Sprintf(agentScript, shellquote.Join(temps), shellquote.Join(shared...)))
 
-	// One user namespace holds all nodes, so that no real root is needed.
-	outer := []string{"unshare", "--map-root-user"}
+	outer := box.unshare
 	flags := []string{"-launcher", "rsh", "-launcher-exec", agent, "-localhost", "127.0.0.1", "-hosts"}
 	if l.IsOpenMPI() {
-		outer = append(outer, "--net", "sh", "-ec", "("+networkScript+`); exec "$@"`, "network")
+		if box.network {
+			outer = slices.Concat(outer, []string{"--net", "sh", "-ec", "(" + networkScript + `); exec "$@"`, "network"})
+		} else { // it then needs the machine to have such an interface
+			outer = slices.Concat(outer, []string{"env", "OMPI_MCA_btl_tcp_if_include=lo"})
+		}
 		flags = []string{"--prtemca", "plm_ssh_agent", agent, "--prtemca", "plm_ssh_no_tree_spawn", "1", "--host"}
 		if l.Name == "openmpi4" {
 			flags = []string{"--mca", "plm_rsh_agent", agent, "--mca", "plm_rsh_no_tree_spawn", "1", "--host"}
