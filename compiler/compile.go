@@ -26,10 +26,7 @@ func (c *Compiler) Compile(ctx context.Context, req Request) (*Artifact, error) 
 // results in order, and one's failure does not stop the others.
 func (c *Compiler) CompileAll(ctx context.Context, batch Batch) []Result {
 	results := make([]Result, len(batch.Requests))
-	siblings := map[string]int{}
-	for i := range batch.Requests {
-		siblings[batch.Requests[i].family()]++
-	}
+	siblings := families(batch.Requests)
 	var reporting sync.Mutex
 	c.crew.each(len(results), func(i int) {
 		m := manner{crew: c.crew, more: siblings[batch.Requests[i].family()] > 1, fill: batch.Fill}
@@ -47,6 +44,15 @@ func (c *Compiler) CompileAll(ctx context.Context, batch Batch) []Result {
 // one for a request with no sibling would only slow it.
 func (r *Request) family() string {
 	return strings.Join(slices.Concat([]string{r.Arch, string(r.Emit), r.Dir}, r.Defines, r.Options, r.Include), "\x00")
+}
+
+// families counts the requests of each family.
+func families(requests []Request) map[string]int {
+	sizes := map[string]int{}
+	for i := range requests {
+		sizes[requests[i].family()]++
+	}
+	return sizes
 }
 
 // A manner says how a request is to be served.

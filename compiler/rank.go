@@ -48,7 +48,7 @@ func newRankWorker(c *Compiler, m *collective.Member, batch Batch) *rankWorker {
 		c = nil
 	}
 	return &rankWorker{
-		c: c, rank: m.Rank, host: m.Host, batch: batch, manner: manner{more: len(batch.Requests) > 1, fill: batch.Fill},
+		c: c, rank: m.Rank, host: m.Host, batch: batch, manner: manner{more: len(families(batch.Requests)) < len(batch.Requests), fill: batch.Fill},
 		own: map[collective.ID][]*plan{}, results: make([]Result, len(batch.Requests)),
 	}
 }
