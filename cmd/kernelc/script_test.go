@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -15,6 +16,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	// As a command of testscript, this name would hide the real nvcc on the PATH.
+	if filepath.Base(os.Args[0]) == "nvcc" {
+		main()
+	}
 	testscript.Main(m, map[string]func(){"kernelc": main})
 }
 
