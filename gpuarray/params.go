@@ -113,5 +113,5 @@ func takesAddress(tokens []string) bool {
 		return false
 	}
 	cast := last >= 2 && tokens[last-2] == "*" && tokens[last-1] == ")"
-	return last == 0 || cast || strings.Contains("(,=?:;{*", tokens[last-1])
+	return last == 0 || cast || strings.Trim(tokens[last-1], "(,=?:;{*") == ""
 }

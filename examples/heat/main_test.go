@@ -38,14 +38,14 @@ func heat(t *testing.T, env ...string) func(job mpitest.Job, args ...string) mpi
 
 // standIn returns the environment for GPUs that run the kernels, changed by edits.
 func standIn(t *testing.T, archs []string, edits ...string) []string {
-	var source string
+	var source []byte
 	for _, name := range []string{"strip.cuh", "ignite.cu", "diffuse.cu"} {
 		text, err := fs.ReadFile(embedded, "kernels/"+name)
 		require.NoError(t, err)
-		source += string(text)
+		source = append(source, text...)
 	}
 	fake := fakecuda.New(t, fakecuda.Config{Archs: archs})
-	fake.Emulate(t, strings.NewReplacer(append(edits, `#include "strip.cuh"`, "")...).Replace(source), igniteName, diffuseName)
+	fake.Emulate(t, strings.NewReplacer(append(edits, `#include "strip.cuh"`, "")...).Replace(string(source)), igniteName, diffuseName)
 	return fake.Env()
 }
 

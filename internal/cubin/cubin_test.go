@@ -110,6 +110,20 @@ func TestCutImagesAreRefused(t *testing.T) {
 	}
 }
 
+func TestNoDamagedByteCausesAPanic(t *testing.T) {
+	for _, image := range golden(t) {
+		refused := 0
+		for i := range image {
+			image[i] ^= 0xff
+			if _, err := cubin.Parse(image); err != nil {
+				refused++
+			}
+			image[i] ^= 0xff
+		}
+		assert.Greater(t, refused, 100)
+	}
+}
+
 func TestOtherImagesAreNotCubins(t *testing.T) {
 	program, err := os.ReadFile("/bin/sh")
 	require.NoError(t, err)
