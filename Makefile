@@ -35,7 +35,7 @@ lint:
 
 bench: build
 	@scripts/tools.sh bench
-	go run ./bench
+	go run ./bench -kernelc bin/kernelc
 
 dist:
 	scripts/dist.sh $(or $(VERSION),devel)

@@ -23,12 +23,12 @@ step() {
 	"${mpirun[@]}" "$PWD/$2" "${@:3}" </dev/null | tee "$work/out"
 }
 
-expect() {
-	grep -Eq "$1" "$work/out" || {
-		echo "demo: expected $2" >&2
-		exit 1
-	}
+fail() {
+	echo "demo: expected $1" >&2
+	exit 1
 }
+
+expect() { grep -Eq "$1" "$work/out" || fail "$2"; }
 
 echo "Building; the compiler is $KERNELC_NVCC and the launcher ${mpirun[0]}"
 go build -o bin/ ./cmd/kernelc ./examples/heat
@@ -41,6 +41,8 @@ expect " 0 compiled, .* 0 failed" "no compile"
 
 step "A solver gets its kernels at run time: the same bytes on every rank" bin/heat
 expect "^compiles: ([0-9]+) for \1 kernels on $ranks ranks" "one compile for each kernel"
+awk '/^[0-9]+ / { rows++; id = $2 $3; if (id in sum && sum[id] != $7) differs = 1; sum[id] = $7 } END { exit differs || !rows }' "$work/out" ||
+	fail "the same bytes on every rank"
 
 step "Its second run compiles nothing either" bin/heat
 expect "^compiles: 0 " "no compile"

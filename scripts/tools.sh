@@ -10,8 +10,6 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-debian_packages=(g++ openmpi-bin libopenmpi-dev mpich libmpich-dev nginx-light iproute2 strace)
-
 die() {
 	echo "tools.sh: $*" >&2
 	exit 1
@@ -84,15 +82,16 @@ base() {
 	have mpirun || install openmpi5
 }
 
+# debian PACKAGE... installs what is missing if this is root, and otherwise says how.
 debian() {
 	have dpkg-query || return 0
 	local package missing=()
-	for package in "${debian_packages[@]}"; do
+	for package; do
 		[[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
 	done
 	((${#missing[@]})) || return 0
 	if ((EUID != 0)); then
-		echo "Some tests will be skipped without: sudo apt-get install ${missing[*]}" >&2
+		echo "Some tests or benchmarks will lack a tool without: sudo apt-get install ${missing[*]}" >&2
 		return
 	fi
 	echo "Installing from Debian: ${missing[*]}" >&2
@@ -106,11 +105,12 @@ for name; do
 	base) base ;;
 	bench)
 		base
+		debian nginx-light
 		for name in peers pycuda; do install "$name"; done
 		;;
 	all)
-		debian
-		for name in cuda13 cuda12 openmpi5 mpich5 cutlass lint peers; do install "$name"; done
+		debian g++ openmpi-bin libopenmpi-dev mpich libmpich-dev nginx-light iproute2 strace util-linux
+		for name in cuda13 cuda12 openmpi5 mpich5 cutlass lint peers pycuda; do install "$name"; done
 		;;
 	*) install "$name" ;;
 	esac
