@@ -42,6 +42,10 @@ func TestLogsOfEveryToolAreParsed(t *testing.T) {
 	}, ParseLog(sampleLog))
 }
 
+func TestAnErrorAtTheEndOfTheSourceIsAnError(t *testing.T) {
+	assert.Equal(t, []Diagnostic{{"", 0, SeverityError, `expected a "}"`}}, ParseLog(`At end of source: error: expected a "}"`))
+}
+
 const sampleOptions = `-I a -Ib -I=c --include-path=d,e\,f -isystem s --system-include=t -include x.h --pre-include=y.h -optf o
 	-arch sm_90 --gpu-architecture=compute_80 -DA=1,B -D F=max(1,2) --define-macro=T=pair<a,b> -DGONE(x)=1 -UGONE -UC -DC=2
 	-Xcompiler -Ihost -O3 -march=native`

@@ -27,10 +27,10 @@ type Diagnostic struct {
 var diagnosticForms = sync.OnceValue(func() []*regexp.Regexp {
 	const severity = `((?:fatal |catastrophic |internal |command-line )?(?i:error)|fatal|(?i:warning)|remark|note)(?: #\d+(?:-D)?)?\s*: (.*)$`
 	return []*regexp.Regexp{
-		regexp.MustCompile(`^(\S.*?)\((\d+)\): ` + severity),        // cicc and NVRTC
-		regexp.MustCompile(`^(\S.*?):(\d+)(?::\d+)?: ` + severity),  // gcc and clang
-		regexp.MustCompile(`^ptxas (.*?), line (\d+); ` + severity), // ptxas
-		regexp.MustCompile(`^()()(?:[\w<>+.-]+\s*:? )?` + severity), // any tool, with no place
+		regexp.MustCompile(`^(\S.*?)\((\d+)\): ` + severity),                           // cicc and NVRTC
+		regexp.MustCompile(`^(\S.*?):(\d+)(?::\d+)?: ` + severity),                     // gcc and clang
+		regexp.MustCompile(`^ptxas (.*?), line (\d+); ` + severity),                    // ptxas
+		regexp.MustCompile(`^()()(?:At end of source: |[\w<>+.-]+\s*:? )?` + severity), // any tool, with no place
 	}
 })
 
