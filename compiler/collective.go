@@ -101,7 +101,8 @@ func Collective[C Communicator[C]](ctx context.Context, c *Compiler, comm C, bat
 	}
 
 	w := newRankWorker(c, &m, batch)
-	tally, err := collective.Run(ctx, m, w)
+	tally, err := collective.Run(w.warnings.catch(ctx), m, w)
+	w.warnings.release(ctx, c, m.Rank, tally.Speakers)
 	if err != nil {
 		return nil, fmt.Errorf("compile with the other ranks: %w", err)
 	}

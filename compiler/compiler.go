@@ -27,6 +27,7 @@ type Compiler struct {
 	tiers []*tier
 	node  *tier
 	notes cache.Store
+	told  map[Origin]*atomic.Bool // see farLog
 
 	tracker    *inputs.Tracker
 	toolchains toolchains
@@ -60,6 +61,7 @@ func New(cfg Config) (*Compiler, error) {
 		memory: newMemory(cmp.Or(cfg.MemorySize, DefaultMemorySize)),
 		crew:   newCrew(cmp.Or(cfg.Jobs, runtime.NumCPU()), nil),
 		notes:  noNotes{},
+		told:   map[Origin]*atomic.Bool{},
 	}
 	c.slots = sync.OnceValue(func() *cache.Slots {
 		return cache.NewSlots(cache.SlotsConfig{LockWait: cfg.LockWait, Logger: c.log})
@@ -112,13 +114,17 @@ func (c *Compiler) openTiers() {
 		c.addDir(Shared, shared, c.cfg.SharedDir == "")
 	}
 	for _, t := range c.cfg.Tiers {
-		c.tiers = append(c.tiers, &tier{Tier: cache.NewTier(string(t.Name), t.Store, c.log)})
+		c.tiers = append(c.tiers, &tier{Tier: cache.NewTier(string(t.Name), t.Store, c.farLogger(t.Name))})
 	}
 }
 
 func (c *Compiler) addDir(name Origin, cfg cache.DirConfig, owned bool) *tier {
 	dir := cache.NewDir(cfg)
-	t := &tier{Tier: cache.NewTier(string(name), dir, c.log), dir: dir, dirConfig: cfg, owned: owned}
+	log := c.log
+	if name != Local {
+		log = c.farLogger(name)
+	}
+	t := &tier{Tier: cache.NewTier(string(name), dir, log), dir: dir, dirConfig: cfg, owned: owned}
 	if c.node == nil || c.node.dir.Path() != dir.Path() {
 		c.tiers = append(c.tiers, t)
 	}

@@ -32,6 +32,8 @@ type rankWorker struct {
 	wants []want
 	own   map[collective.ID][]*plan
 
+	warnings heldWarnings
+
 	mu      sync.Mutex
 	results []Result
 	tally   collective.Tally
@@ -219,5 +221,6 @@ func (w *rankWorker) failed(ctx context.Context, subject collective.ID, err erro
 func (w *rankWorker) Tally() collective.Tally {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.tally.Speakers = w.warnings.claims(w.rank)
 	return w.tally
 }

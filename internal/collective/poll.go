@@ -20,6 +20,22 @@ type Tally struct {
 	// Subjects has what failed. In the job's tally, Failed counts them instead.
 	Subjects map[ID]bool
 	Failed   int
+	Speakers Speakers
+}
+
+// Speakers has, for each matter that ranks would warn of, the first of those ranks.
+type Speakers map[string]int
+
+func (s Speakers) merge(other Speakers) Speakers {
+	for matter, rank := range other {
+		if s == nil {
+			s = Speakers{}
+		}
+		if first, ok := s[matter]; !ok || rank < first {
+			s[matter] = rank
+		}
+	}
+	return s
 }
 
 // A Failure is something that went wrong. Two with the same ID are the same.
@@ -58,6 +74,7 @@ func mergePolls(polls []poll) (all poll) {
 		all.Busy = all.Busy || p.Busy
 		all.Cancelled = cmp.Or(all.Cancelled, p.Cancelled)
 		sum.Compiled += p.Tally.Compiled
+		sum.Speakers = sum.Speakers.merge(p.Tally.Speakers)
 		maps.Copy(sum.Subjects, p.Tally.Subjects)
 		for _, f := range p.Tally.Failures {
 			if i, known := index[f.ID]; known {

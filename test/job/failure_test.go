@@ -52,7 +52,8 @@ func TestEveryRankReturnsTheSameErrorOfTheOneCompile(t *testing.T) {
 		status         int
 		says           string
 	}{
-		"syntax error":    {scale + "int broken(\n", ":", 1, "scale.cu(5)"},
+		"syntax error":    {scale + "int x = ;\n", ":", 1, "scale.cu(5)"},
+		"missing brace":   {scale + "namespace open {\n", ":", 1, `expected a "}"`},
 		"killed compiler": {scale, "kill -9 $$", 3, "signal 9"},
 	} {
 		t.Run(name, func(t *testing.T) {

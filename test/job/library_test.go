@@ -2,10 +2,13 @@ package job
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"log/slog"
 	"os/signal"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -14,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/mpitest"
 	"github.com/kernelc/kernelc/internal/testenv"
@@ -147,4 +151,34 @@ func TestRanksOfAnyCommunicatorMayAskForDifferentKernelsOrNone(t *testing.T) {
 			}
 		})
 	})
+}
+
+type brokenStore struct{}
+
+func (brokenStore) Get(context.Context, cache.Key) ([]byte, error) { return nil, syscall.EIO }
+func (brokenStore) Put(context.Context, cache.Key, []byte) error   { return syscall.EIO }
+
+func TestAJobWarnsOnceOfABrokenTierOverAllItsCalls(t *testing.T) {
+	t.Parallel()
+	result := mpitest.Default(t).Test(t, mpitest.Job{Ranks: 2, Nodes: 2}, func(t *testing.T, world *mpi.Comm) {
+		c, err := compiler.New(compiler.Config{
+			CacheDir: t.TempDir(), NVRTC: testenv.NVRTC(t), Logger: slog.Default(),
+			Tiers: []compiler.Tier{{Name: "archive", Store: brokenStore{}}},
+		})
+		require.NoError(t, err)
+		defer c.Close()
+		// Each node meets the tier for the first time in another call.
+		for asker := range 2 {
+			var batch compiler.Batch
+			if world.Rank() == asker {
+				batch.Requests = []compiler.Request{variant(strconv.Itoa(asker), compiler.NVRTC)}
+			}
+			report, err := compiler.Collective(t.Context(), c, world, batch)
+			require.NoError(t, err)
+			require.NoError(t, report.Err())
+		}
+	})
+	if !mpitest.InRank() {
+		assert.Equal(t, 1, strings.Count(result.Stderr, "tier=archive"), result)
+	}
 }
