@@ -101,13 +101,13 @@ func libraryHits(ctx context.Context, l *lab) error {
 		if err := os.WriteFile(cubin, artifact.Image, 0o644); err != nil {
 			return err
 		}
-		diskHit := repeated(200, hit(ctx, disk, request, compiler.Local))
+		diskHit := repeated(10, hit(ctx, disk, request, compiler.Local))
 		var digest [sha256.Size]byte
-		medians, err := race(l.rounds(51),
+		medians, err := race(l.rounds(1001),
 			diskHit,
-			repeated(200, func() error { _, err := os.ReadFile(cubin); return err }),
-			repeated(2000, hit(ctx, memory, request, compiler.Memory)),
-			repeated(2000, func() error { digest = sha256.Sum256(source); return nil }))
+			repeated(10, func() error { _, err := os.ReadFile(cubin); return err }),
+			repeated(200, hit(ctx, memory, request, compiler.Memory)),
+			repeated(200, func() error { digest = sha256.Sum256(source); return nil }))
 		if err != nil {
 			return err
 		}
@@ -155,7 +155,7 @@ func manyEntries(ctx context.Context, l *lab) error {
 		if _, err := c.Compile(ctx, request); err != nil {
 			return err
 		}
-		calls = append(calls, repeated(200, hit(ctx, c, request, compiler.Local)))
+		calls = append(calls, repeated(10, hit(ctx, c, request, compiler.Local)))
 		processes = append(processes, func() (time.Duration, error) {
 			state, elapsed, err := l.compile(ctx, dir, compiler.Local, file)
 			if err == nil { // a child's peak RSS starts at its parent's, so count its pages instead
