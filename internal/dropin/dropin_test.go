@@ -82,6 +82,17 @@ __global__ void k(int *x) { cuda::std::swap(x[0], count); }
 	}
 }
 
+func TestCuPysCallsHitThoughItBringsItsOwnLibcudacxx(t *testing.T) {
+	t.Parallel()
+	const source = "#include <cuda/std/check>\n__global__ void k(int *x) { *x = 1; }\n"
+	n, include := newNode(t), project(t, "cuda/std/check", "#define CHECK(x) if (!(x)) printf(__FILE__)\n")
+	for _, compiles := range []int{1, 0} {
+		dir := project(t, "0a1b.cu", source)
+		n.same(dir, []string{"-gencode=arch=compute_90,code=sm_90", "--cubin", "-I" + include, "-ftz=true", dir + "/0a1b.cu"})
+		assert.Len(t, n.calls(), compiles)
+	}
+}
+
 func TestPreprocessingIsReusedUnderAnotherName(t *testing.T) {
 	t.Parallel()
 	const source = "\n#include <assert.h>\n#include \"h.h\"\n\n__global__ void k(int *x) { assert(H); puts(__FILE__ __BASE_FILE__); }\n"

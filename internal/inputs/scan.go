@@ -81,10 +81,19 @@ func (t *Tracker) scan(v *view, job *cuda.Job, p *Place, sys *System, read *read
 	for n, unit := range w.units {
 		if unit != nil && n.kind != systemFile && n.kind != builtinText {
 			s.UsesClock = s.UsesClock || unit.UsesClock()
-			s.UsesPath = s.UsesPath || unit.UsesPath()
+			s.UsesPath = s.UsesPath || (unit.UsesPath() && !inCCCL(w.nameOf(n)))
 		}
 	}
 	return s
+}
+
+// inCCCL reports whether a header belongs to a copy of libcu++, CUB or Thrust,
+// such as CuPy brings. Like the toolkit's own, it puts __FILE__ only in messages,
+// which the image shows.
+func inCCCL(path string) bool {
+	return slices.ContainsFunc([]string{"/cuda/std/", "/cub/util_", "/thrust/detail/", "/thrust/system/"}, func(part string) bool {
+		return strings.Contains(path, part)
+	})
 }
 
 // Digest stands for what the scan saw of the user's files, wherever they lie.
