@@ -12,8 +12,8 @@
 //
 // All functions and methods are safe for concurrent use. The package needs
 // Linux, /bin/sh, and gcc or clang as the host compiler. A wrapper script is
-// known by what it does under --dryrun, so it should treat that call like any
-// other.
+// known by what it does under --dryrun and by the options that its text spells
+// out, so it should treat that call like any other.
 package nvcc
 
 import (

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -56,6 +57,17 @@ func TestOutcomesAreRightWhenSIGCHLDIsIgnored(t *testing.T) {
 	compile(t, toolchain, textJob(t, Cubin, saxpy))
 	assert.Contains(t, failure[*CompileError](t, toolchain, textJob(t, Cubin, "#error stop")).Log, "stop")
 	assert.ErrorContains(t, failure[*ToolchainError](t, onCompile(t, "exit 5"), textJob(t, Cubin, saxpy)), "exit status 5")
+
+	var all sync.WaitGroup
+	for i := range 100 {
+		c := command{args: []string{"sh", "-c", "echo $0; exit $0", strconv.Itoa(i)}, env: environ(), scratch: t.TempDir()}
+		all.Go(func() {
+			r, err := c.run(t.Context())
+			assert.NoError(t, err)
+			assert.Equal(t, result{strconv.Itoa(i) + "\n", i}, r)
+		})
+	}
+	all.Wait()
 	assert.True(t, signal.Ignored(syscall.SIGCHLD))
 }
 

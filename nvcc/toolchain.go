@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/kernelc/kernelc/internal/cuda"
 )
 
 // Toolchain describes what one nvcc really runs. It is plain data, which
@@ -106,6 +108,7 @@ func Identify(ctx context.Context, path string, env, hostOptions []string) (*Too
 	t.addProgram(roleNVCC, entry)
 	t.addTools(r)
 	t.addHost(r, host)
+	t.Settings = append(t.Settings, scriptOptions(path)...)
 	t.Scripted = !native || t.HostScripted
 	slices.Sort(t.Watch)
 	t.Watch = slices.Compact(t.Watch)
@@ -164,6 +167,29 @@ func scriptTargets(path, tool string) []string {
 	return slices.DeleteFunc(candidates, func(c string) bool {
 		return !filepath.IsAbs(c) || !strings.Contains(filepath.Base(c), tool) || checkExecutable(c) != nil || sameFile(c, path)
 	})
+}
+
+// scriptOptions returns the compiler options that a wrapper spells out. It may
+// add them only to real compiles, which --dryrun would not show.
+func scriptOptions(path string) []string {
+	if !isScript(path) {
+		return nil
+	}
+	text, _ := os.ReadFile(path) // it has just been run
+	var options []string
+	for word := range strings.FieldsFuncSeq(string(text), func(c rune) bool { return strings.ContainsRune(" \t\r\n\"';", c) }) {
+		if _, value, ok := strings.Cut(word, "_FLAGS="); ok {
+			word = value
+		}
+		parsed, _ := cuda.ParseOptions([]string{word, "1"}) // with a value to spare, it cannot fail
+		o := parsed[0]
+		// Words such as -e, -x and -lt are more likely the shell's.
+		shells := len(word) <= 2 || o.Name == "library"
+		if !shells && (preprocessorFlag(o.Name) != "" || cuda.Opaque(o.Words) == "") {
+			options = append(options, "wrapper: "+word)
+		}
+	}
+	return options
 }
 
 func (t *Toolchain) addHost(r *resolved, host hostReport) {

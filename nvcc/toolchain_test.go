@@ -178,7 +178,7 @@ func TestWhatAWrapperAddsIsInTheIdentity(t *testing.T) {
 	host := testenv.WriteScript(t, t.TempDir()+"/g++", `exec gcc -DV=2 "$@"`)
 	for _, body := range []string{
 		`set -- "$@" -DV=2`, `export NVCC_APPEND_FLAGS=--use_fast_math`, `export PTXAS_FLAGS=-O1`, `export CPATH=/usr`,
-		`export NVCC_CCBIN=` + host,
+		`export NVCC_CCBIN=` + host, `[ "$1" = -cubin ] && set -- "$@" -DV=2`, `[ "$1" = --dryrun ] || export NVCC_APPEND_FLAGS=-ftz=true`,
 	} {
 		assert.NotEqual(t, bare, identity(identify(t, wrapper(t, body))), body)
 	}
