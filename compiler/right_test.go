@@ -97,6 +97,16 @@ func TestAChangedHeaderIsNeverServedStale(t *testing.T) {
 			w.define("b/h.h", 2)
 			w.misses(2)
 		}},
+		{name: "OnceALinkAndNowACopy", prologue: "#include <p.h>\n#undef V\n#include <q.h>\n#ifndef V\n#define V 1\n#endif", play: func(w *world) {
+			const text = "#pragma once\n#define V 2"
+			w.write("a/p.h", text)
+			w.link("a/q.h", "p.h")
+			w.misses(1)
+			w.remove("a/q.h")
+			w.write("a/q.h", text)
+			require.NoError(w.t, os.Chtimes(w.path("a/q.h"), time.Time{}, time.Unix(1, 0))) // or gcc would still see one file
+			w.misses(2)
+		}},
 		{name: "Forced", play: func(w *world) {
 			w.req.Options = []string{"--pre-include=h.h"}
 			w.define("b/h.h", 1)

@@ -41,6 +41,7 @@ type Unit struct {
 	pieces     []string // words that are a volatile name or a part of one
 	clock      bool
 	path       bool
+	once       bool
 }
 
 // A site is a directive whose operand means something only after expansion.
@@ -59,6 +60,7 @@ type definition struct {
 // Parse summarises a file. It accepts any bytes and does not keep text.
 func Parse(text []byte) *Unit {
 	u := new(Unit)
+	u.once = bytes.Contains(text, []byte("once")) && bytes.Contains(text, []byte("ragma"))
 	u.read(text)
 	u.finish()
 	return u
@@ -85,6 +87,9 @@ func (u *Unit) UsesClock() bool { return u.clock }
 // UsesPath reports whether the text mentions __FILE__, __BASE_FILE__,
 // __FILE_NAME__, __builtin_FILE or source_location outside comments and literals.
 func (u *Unit) UsesPath() bool { return u.path }
+
+// MaybeOnce reports whether the text has the words of #pragma once, or of its _Pragma form.
+func (u *Unit) MaybeOnce() bool { return u.once }
 
 // read adds every reading of text. Nearly all files have just one.
 func (u *Unit) read(text []byte) {

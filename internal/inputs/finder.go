@@ -139,6 +139,7 @@ func (s *steps) run(v *view, p *Place) *outcome {
 	}
 	w.Strings(out.occupied)
 	s.putOrder(&w, out.matches)
+	s.putTwins(&w, f, out.matches)
 	if s.pins&PinPaths != 0 {
 		w.String(p.source)
 	}
@@ -182,4 +183,27 @@ func (s *steps) putOrder(w *wire.Writer, matches [][]match) {
 	}
 	ranks := slices.Compact(slices.Sorted(slices.Values(used)))
 	wire.List(w, used, func(dir int) { w.Int(slices.Index(ranks, dir)) })
+}
+
+// putTwins writes which files #pragma once takes for one another. NVRTC goes by
+// the inode, and gcc by content, size and time.
+func (s *steps) putTwins(w *wire.Writer, f *finder, matches [][]match) {
+	byContent := map[wire.Digest][]match{}
+	for i, list := range matches {
+		for _, m := range list {
+			if s.searches[i].flags&flagOnce == 0 || !m.stamp.regular() {
+				continue
+			}
+			content := f.view.read(f.abs(m.path), false).Sum
+			twins := byContent[content]
+			if slices.ContainsFunc(twins, func(twin match) bool { return twin.number == m.number }) {
+				continue
+			}
+			for _, twin := range twins {
+				w.Bool(twin.stamp.inode() == m.stamp.inode())
+				w.Bool(likenessOf(twin.stamp) == likenessOf(m.stamp))
+			}
+			byContent[content] = append(twins, m)
+		}
+	}
 }

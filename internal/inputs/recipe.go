@@ -43,6 +43,7 @@ const (
 	flagAll       flags = 1 << iota // every match counts, as for #include_next
 	flagContent                     // the matches are read, and not only tested for
 	flagContested                   // the toolchain has a match too, so the zone matters
+	flagOnce                        // a match may say #pragma once, so its twins matter
 )
 
 type search struct {

@@ -233,7 +233,11 @@ func (w *walker) record(sd *side, s search, ref cpp.Ref) (files []cpp.File[node]
 				w.cannotTell(m.path + " is " + errNotRegular.Error())
 			}
 		} else if !ref.Probe {
-			files = append(files, w.text(node{kind: sd.kind, number: m.number}, sd.view.read(sd.abs(m.path), true).unit))
+			unit := sd.view.read(sd.abs(m.path), true).unit
+			if sd == w.user && unit != nil && unit.MaybeOnce() {
+				sd.searches[i].flags |= flagOnce
+			}
+			files = append(files, w.text(node{kind: sd.kind, number: m.number}, unit))
 		}
 	}
 	return files, final
