@@ -71,9 +71,6 @@ const (
 	recordSuffix = ".kc"
 	tempSuffix   = ".kctmp"
 	lockSuffix   = ".kclock"
-
-	maxNotes     = 1024
-	maxNoteBytes = 64 << 20
 )
 
 // NewDir returns the store that cfg describes. It touches no file, and a Dir
@@ -98,17 +95,26 @@ func NewDir(cfg DirConfig) *Dir {
 		return d
 	}
 	d := build(cfg, "entries", true)
-	cfg.MaxEntries, cfg.MaxSize = maxNotes, maxNoteBytes
+	cfg.MaxEntries, cfg.MaxSize = notesShare(cfg.MaxEntries, 16, 1024), notesShare(cfg.MaxSize, 1<<20, 64<<20)
 	d.notes = NewTier("notes", build(cfg, "notes", false), nil)
 	return d
+}
+
+// notesShare keeps the notes of a small cache in proportion to it.
+func notesShare(limit, least, most int64) int64 {
+	if limit <= 0 {
+		return most
+	}
+	return min(max(limit/10, least), most)
 }
 
 // Path returns the directory's absolute path.
 func (d *Dir) Path() string { return d.cfg.Path }
 
-// Notes returns a side store for what is cheap to work out again. It holds up
-// to 1,024 records and 64 MiB, which do not count as entries. It neither fails
-// nor hangs, as a Tier, and logs nothing.
+// Notes returns a side store for what is cheap to work out again. Its records
+// do not count as entries. It is limited to a tenth of the Dir's limits, within
+// 16 to 1,024 records and 1 to 64 MiB. It neither fails nor hangs, as a Tier,
+// and logs nothing.
 func (d *Dir) Notes() Store { return d.notes }
 
 func (d *Dir) work() string                { return d.cfg.Path + "/work" }

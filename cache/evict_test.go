@@ -126,11 +126,12 @@ func TestNotesHaveABoundOfTheirOwn(t *testing.T) {
 	t.Parallel()
 	d := newDir(t, DirConfig{MaxEntries: 1})
 	put(t, d, 0)
-	for n := range maxNotes + 10 {
+	for n := range 50 {
 		put(t, d.Notes(), n)
 	}
 	requireHit(t, d, 0)
-	assert.InDelta(t, maxNotes*0.95, usage(t, d.notes.dir).Entries, maxNotes*0.05)
+	assert.InDelta(t, 15, usage(t, d.notes.dir).Entries, 1)
+	assert.EqualValues(t, 1024, newDir(t, DirConfig{}).notes.dir.cfg.MaxEntries)
 }
 
 func TestPruneAndClearRemoveOnlyOurFiles(t *testing.T) {
