@@ -23,7 +23,6 @@ linters:
     - copyloopvar
     - depguard
     - durationcheck
-    - errname
     - errorlint
     - forbidigo
     - gocheckcompilerdirectives

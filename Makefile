@@ -6,21 +6,22 @@ FUZZTIME ?= 30s
 # go-nvml would print two hundred warnings.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: build demo test campaign fuzz lint bench dist clean base
+.PHONY: build demo test campaign fuzz lint bench dist clean
 
 build:
 	go build -ldflags='-X main.version=$(VERSION)' -o bin/ ./cmd/kernelc ./cmd/kernelcd
 
-base:
+demo:
 	@scripts/tools.sh base
-
-demo: base
 	@scripts/demo.sh
 
-test: base
+# With CI set, a test that lacks a tool fails.
+test:
+	@scripts/tools.sh $(if $(CI),all,base)
 	go test -race -timeout=20m ./...
 
-campaign: base
+campaign:
+	@scripts/tools.sh all
 	KERNELC_TEST_LONG=1 go test -count=1 -timeout=4h ./...
 
 fuzz:

@@ -84,11 +84,12 @@ func TestValuesAndLinesAreKeptAsTyped(t *testing.T) {
 }
 
 func aliasBomb() string {
-	text := "l0: &l0 [x, x, x, x, x, x, x, x, x, x]\n"
+	var text strings.Builder
+	text.WriteString("l0: &l0 [x, x, x, x, x, x, x, x, x, x]\n")
 	for i := 1; i < 40; i++ {
-		text += fmt.Sprintf("l%d: &l%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*l%d, ", i-1), 10))
+		fmt.Fprintf(&text, "l%d: &l%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*l%d, ", i-1), 10))
 	}
-	return text
+	return text.String()
 }
 
 func TestFaultsNameTheirLine(t *testing.T) {
