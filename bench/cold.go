@@ -54,7 +54,10 @@ func (l *lab) variants(n int) (manifest string, values []string, nvcc string, er
 }
 
 func smallVariants(ctx context.Context, l *lab) error {
-	const n = 24
+	n := 24
+	if l.quick {
+		n = 4
+	}
 	manifest, values, nvcc, err := l.variants(n)
 	if err != nil {
 		return err
@@ -66,7 +69,7 @@ func smallVariants(ctx context.Context, l *lab) error {
 	if err != nil {
 		return err
 	}
-	l.add(row{"24 small variants through `warm` with NVRTC", "nvcc under `xargs -P`", medians[0], medians[1], timesAsFast(5)})
+	l.add(row{fmt.Sprintf("%d small variants through `warm` with NVRTC", n), "nvcc under `xargs -P`", medians[0], medians[1], timesAsFast(5)})
 	return nil
 }
 

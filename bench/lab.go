@@ -166,7 +166,7 @@ func (l *lab) section(ctx context.Context, title string, argv ...string) error {
 	cmd := l.command(ctx, nil, argv...)
 	cmd.Dir, cmd.Env = l.root, nil
 	output, _, err := timed(cmd)
-	command := strings.NewReplacer(l.kernelc, "bin/kernelc", l.root+"/", "").Replace(strings.Join(argv, " "))
+	command := strings.ReplaceAll(strings.Join(append([]string{filepath.Base(argv[0])}, argv[1:]...), " "), l.kernelc, "bin/kernelc")
 	l.sections = append(l.sections, fmt.Sprintf("\n## %s\n\n`%s`\n\n```\n%s\n```\n", title, command, bytes.TrimSpace(output)))
 	return err
 }

@@ -139,7 +139,7 @@ func (l *Library) precompile(ctx context.Context, job *Job, u unit, p *prefix) {
 }
 
 func pchOptions(options []string, verb string) []string {
-	// Instantiating ahead would change the order of the functions in the image.
+	// Instantiating ahead slows the first variant, and was not seen to speed the others.
 	return slices.Concat(options, []string{verb + pchPath, "--pch-messages=false", "--instantiate-templates-in-pch=false"})
 }
 
