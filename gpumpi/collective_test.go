@@ -42,7 +42,7 @@ func testBcastMisfit(t *testing.T, r *rank) {
 }
 
 func testAllgatherv(t *testing.T, r *rank) {
-	size := func(rank int) int { return []int{1001, 0, 3 << 20, 7}[rank] }
+	size := func(rank int) int { return []int{1001, 0, 300_000, 7}[rank] }
 	var want []byte
 	wantOffsets := []int{0}
 	for rank := range r.Size() {

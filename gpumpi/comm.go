@@ -22,17 +22,27 @@ type Config struct {
 	// Logger is told when a pair of ranks falls back. Nil discards.
 	Logger *slog.Logger
 
-	cudaAware   *bool // replaces the library's answer in tests
-	directChunk int   // replaces defaultDirectChunk in tests
+	cudaAware *bool  // replaces the library's answer in tests
+	limits    limits // replaces the defaults in tests
+}
+
+type limits struct {
+	stagingChunk int
+	// directChunk keeps counts within an int. Derived datatypes would too, but
+	// CUDA-aware libraries are slow with those.
+	directChunk int
+	// mappings bounds what is kept of memory whose end nobody sees, because
+	// another library allocated it.
+	mappings int
 }
 
 // A Comm is a communicator whose ranks each have a device.
 type Comm struct {
 	routing
-	device      *launch.Device
-	logger      *slog.Logger
-	rank        int
-	directChunk int
+	device *launch.Device
+	logger *slog.Logger
+	rank   int
+	limits limits
 
 	// Each kind of message has a communicator of its own, out of reach of wildcards.
 	offers      *mpi.Comm // of Send
@@ -66,18 +76,19 @@ func New(ctx context.Context, comm *mpi.Comm, device *launch.Device, cfg Config)
 	if err != nil {
 		return nil, err
 	}
+	bounds := cmp.Or(cfg.limits, limits{stagingChunk: 2 << 20, directChunk: 1 << 30, mappings: 256})
 	c := &Comm{
-		routing:     routes,
-		device:      device,
-		logger:      cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
-		rank:        comm.Rank(),
-		directChunk: cmp.Or(cfg.directChunk, defaultDirectChunk),
-		copiers:     newPool(copiers, device.NewNonBlockingStream),
-		inLanes:     newPool(lanes, func() (*lane, error) { return newLane(device) }),
-		outLanes:    newPool(lanes, func() (*lane, error) { return newLane(device) }),
-		noIPC:       make([]atomic.Bool, comm.Size()),
-		windows:     map[*Window]struct{}{},
-		turn:        make(chan struct{}, 1),
+		routing:  routes,
+		device:   device,
+		logger:   cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		rank:     comm.Rank(),
+		limits:   bounds,
+		copiers:  newPool(copiers, device.NewNonBlockingStream),
+		inLanes:  newPool(lanes, func() (*lane, error) { return newLane(device, bounds.stagingChunk) }),
+		outLanes: newPool(lanes, func() (*lane, error) { return newLane(device, bounds.stagingChunk) }),
+		noIPC:    make([]atomic.Bool, comm.Size()),
+		windows:  map[*Window]struct{}{},
+		turn:     make(chan struct{}, 1),
 	}
 	for _, dup := range []**mpi.Comm{&c.offers, &c.collectives, &c.data, &c.notices} {
 		if *dup, err = comm.Dup(ctx); err != nil {

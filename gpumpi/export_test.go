@@ -7,16 +7,16 @@ func (cfg Config) WithCUDAAware(aware bool) Config {
 	return cfg
 }
 
-// WithDirectChunk makes short messages take the path of those beyond 1 GiB.
-func (cfg Config) WithDirectChunk(size int) Config {
-	cfg.directChunk = size
+// The limits of [Config.Small], and the lanes in each direction.
+const (
+	Chunk       = 128 << 10
+	LaneSize    = slots * Chunk
+	MaxMappings = 20
+	Lanes       = lanes
+)
+
+// Small lowers the limits, so that short tests cross them.
+func (cfg Config) Small() Config {
+	cfg.limits = limits{stagingChunk: Chunk, directChunk: Chunk, mappings: MaxMappings}
 	return cfg
 }
-
-// The limits that tests have to cross.
-const (
-	StagingChunk = stagingChunk
-	LaneSize     = slots * stagingChunk
-	Lanes        = lanes
-	MaxMappings  = maxMappings
-)

@@ -79,7 +79,7 @@ func TestFaultsOnOneSideReachBoth(t *testing.T) {
 			{gpumpi.Staged, 1, "cuMemcpyHtoDAsync", 1},
 		} {
 			r.with(t, "forced "+string(fault.path)+" fails in "+fault.function, gpumpi.Config{Path: fault.path}, func(t *testing.T, r *rank) {
-				m := buffer(3 * gpumpi.StagingChunk)
+				m := buffer(3 * gpumpi.Chunk)
 				r.failOn(t, fault.rank, fault.function, fault.after)
 				_, err := r.transfer(t, m)
 				if r.Rank() == fault.rank {

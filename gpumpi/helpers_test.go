@@ -78,6 +78,9 @@ func openRank(t *testing.T, world *mpi.Comm) *rank {
 // with runs a subtest on a communicator of its own, which must leave nothing behind.
 func (r *rank) with(t *testing.T, name string, cfg gpumpi.Config, test func(*testing.T, *rank)) {
 	t.Helper()
+	if r.fake != nil {
+		cfg = cfg.Small()
+	}
 	passed := t.Run(name, func(t *testing.T) {
 		r.Comm = must(gpumpi.New(t.Context(), r.world, r.device, cfg))
 		test(t, r)

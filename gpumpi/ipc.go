@@ -14,12 +14,7 @@ import (
 // Mapping an allocation costs far more than copying it, so receivers keep their
 // mappings, under an ID that the driver never gives out twice. A mapping holds
 // on to the memory after its owner has freed it, so owners tell of what they free.
-const (
-	tidyEvery = 50 * time.Millisecond
-	// maxMappings bounds what is kept of memory whose end nobody sees, because
-	// another library allocated it.
-	maxMappings = 256
-)
+const tidyEvery = 50 * time.Millisecond
 
 var errNoIPC = errors.New("CUDA IPC is not available")
 
@@ -144,13 +139,13 @@ func (s *imports) release(m *mapping) {
 }
 
 // add keeps a new mapping, and returns the one that has to make room for it, if any.
-func (s *imports) add(key importKey, m *mapping) (surplus *mapping) {
+func (s *imports) add(key importKey, m *mapping, limit int) (surplus *mapping) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.mappings == nil {
 		s.mappings = map[importKey]*mapping{}
 	}
-	if s.mappings[key] = m; len(s.mappings) <= maxMappings {
+	if s.mappings[key] = m; len(s.mappings) <= limit {
 		return nil
 	}
 	for _, old := range s.mappings {
@@ -200,7 +195,7 @@ func (c *Comm) mapPeer(peer int, e launch.Export) (*mapping, error) {
 		return nil, fmt.Errorf("%w from rank %d: %w", errNoIPC, peer, err)
 	}
 	m := &mapping{memory: memory, base: e.Base, users: 1}
-	surplus := c.imports.add(key, m)
+	surplus := c.imports.add(key, m, c.limits.mappings)
 	c.unmap(func(_ importKey, old *mapping) bool { return old == surplus })
 	return m, nil
 }

@@ -16,7 +16,11 @@ import (
 )
 
 func testLengths(t *testing.T, r *rank) {
-	for tag, n := range []int{0, 1, 80, gpumpi.StagingChunk, gpumpi.LaneSize + gpumpi.StagingChunk + 1} {
+	lengths := []int{0, 1, 80, gpumpi.Chunk, gpumpi.LaneSize + gpumpi.Chunk + 1}
+	if r.fake == nil { // with the real limits
+		lengths = append(lengths, 2<<20, 21<<20+1)
+	}
+	for tag, n := range lengths {
 		send, recv := r.upload(t, payload(r.Rank(), n)), r.alloc(t, n)
 		status, err := r.Sendrecv(t.Context(), send, r.right(), recv, mpi.AnySource, tag)
 		require.NoError(t, err)
@@ -36,7 +40,7 @@ func testViews(t *testing.T, r *rank) {
 }
 
 func testStreamOrder(t *testing.T, r *rank) {
-	const n = 1 << 20
+	const n = 300_000
 	send, recv := r.upload(t, filled(0, n)), r.alloc(t, n)
 	must(r.Sendrecv(t.Context(), r.slowly(t, send, byte(1+r.Rank())), r.right(), recv, r.left(), 0))
 	requireHolds(t, recv, filled(1+r.left(), n))
@@ -49,6 +53,9 @@ func testStreamOrder(t *testing.T, r *rank) {
 
 func testReallocation(t *testing.T, r *rank) {
 	sizes := []int{4096, 4096, 4 << 20, 4 << 20, 100, 6 << 20, 4096}
+	if r.fake != nil { // it has no blocks to outgrow
+		sizes = []int{4096, 4096, 100, 8192}
+	}
 	recv := r.alloc(t, slices.Max(sizes))
 	neighbour := r.upload(t, payload(r.Rank(), 64)) // the driver may put it into one block with the others
 	for i, n := range sizes {
@@ -100,7 +107,7 @@ func testManyAtOnce(t *testing.T, r *rank) {
 	}
 	requireHolds(t, recv, append(filled(7, n), payload(r.left(), count*n)[n:]...))
 	if r.fake != nil {
-		assert.LessOrEqual(t, r.fake.Counts(t).PinnedBytes, int64(64<<20))
+		assert.LessOrEqual(t, r.fake.Counts(t).PinnedBytes, int64(2*gpumpi.Lanes*gpumpi.LaneSize))
 	}
 }
 

@@ -81,7 +81,7 @@ func TestAcrossNodesAllStageIfOneMPILacksCUDASupport(t *testing.T) {
 }
 
 func TestAcrossNodesDevicePointersAreUsedIfEveryMPITakesThem(t *testing.T) {
-	cfg := gpumpi.Config{}.WithCUDAAware(true).WithDirectChunk(3 << 20)
+	cfg := gpumpi.Config{}.WithCUDAAware(true)
 	testPaths(t, mpitest.Default(t), standIn(t, twoNodes, true), cfg, gpumpi.IPC, gpumpi.Direct)
 }
 

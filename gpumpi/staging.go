@@ -16,9 +16,8 @@ import (
 // takes one only after its receiver has, so those who hold an outgoing lane
 // wait for nothing.
 const (
-	stagingChunk = 2 << 20
-	slots        = 4 // in a lane
-	lanes        = 4 // in each direction
+	slots = 4 // in a lane
+	lanes = 4 // in each direction
 )
 
 type lane struct {
@@ -27,10 +26,10 @@ type lane struct {
 	copied [slots]*launch.Event
 }
 
-func newLane(d *launch.Device) (_ *lane, err error) {
+func newLane(d *launch.Device, chunk int) (_ *lane, err error) {
 	l := new(lane)
 	if l.stream, err = d.NewNonBlockingStream(); err == nil {
-		l.pinned, err = d.AllocPinned(slots * stagingChunk)
+		l.pinned, err = d.AllocPinned(slots * chunk)
 	}
 	for i := 0; i < slots && err == nil; i++ {
 		l.copied[i], err = d.NewEvent()
@@ -59,7 +58,7 @@ func (l *lane) Close() (err error) {
 
 // slot returns the pinned memory for chunk number i.
 func (l *lane) slot(i int, chunk *launch.Memory) *launch.Pinned {
-	view, _ := l.pinned.Slice(i%slots*stagingChunk, chunk.Size()) // a chunk fits a slot
+	view, _ := l.pinned.Slice(i%slots*(len(l.pinned.Bytes())/slots), chunk.Size()) // a chunk fits a slot
 	return view
 }
 
@@ -79,7 +78,7 @@ func (c *Comm) sendStaged(ctx context.Context, to link, m *launch.Memory) (err e
 			err = cmp.Or(err, failure)
 		}
 	}()
-	for i, chunk := range chunks(m, stagingChunk) {
+	for i, chunk := range chunks(m, c.limits.stagingChunk) {
 		if len(sends) == slots {
 			if _, err := sends[0].Wait(ctx); err != nil {
 				return err
@@ -118,7 +117,7 @@ func (c *Comm) receiveStaged(ctx context.Context, from link, m *launch.Memory) e
 	}
 	// After a failure on the device the chunks are still taken, or the sender would never finish.
 	var failure error
-	for i, chunk := range chunks(m, stagingChunk) {
+	for i, chunk := range chunks(m, c.limits.stagingChunk) {
 		slot, copied := l.slot(i, chunk), l.copied[i%slots]
 		failure = cmp.Or(failure, until(ctx, copied.Done))
 		got, err := from.comm.Irecv(slot.Bytes(), from.peer, from.inTag).Wait(ctx)

@@ -182,16 +182,12 @@ func chunks(m *launch.Memory, size int) []*launch.Memory {
 	return views
 }
 
-// defaultDirectChunk keeps counts within an int. Derived datatypes would too,
-// but CUDA-aware libraries are slow with those.
-const defaultDirectChunk = 1 << 30
-
 func (c *Comm) deviceMemory(m *launch.Memory) mpi.DeviceMemory {
 	return mpi.DeviceMemory{Addr: uintptr(m.Address()), Len: m.Size(), Do: c.device.Do}
 }
 
 func (c *Comm) sendDirect(ctx context.Context, l link, m *launch.Memory) error {
-	for _, chunk := range chunks(m, c.directChunk) {
+	for _, chunk := range chunks(m, c.limits.directChunk) {
 		if err := chunk.Err(); err != nil { // MPI would crash on freed memory
 			return err
 		}
@@ -209,7 +205,7 @@ func (c *Comm) receiveDirect(ctx context.Context, l link, m *launch.Memory) erro
 	if err := l.say(ctx, Direct, nil); err != nil {
 		return err
 	}
-	for _, chunk := range chunks(m, c.directChunk) {
+	for _, chunk := range chunks(m, c.limits.directChunk) {
 		got, err := l.comm.IrecvDevice(c.deviceMemory(chunk), l.peer, l.inTag).Wait(ctx)
 		if err != nil {
 			return err

@@ -3,16 +3,20 @@ package mpi_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/internal/mpitest"
 	"github.com/kernelc/kernelc/internal/testenv"
@@ -58,6 +62,7 @@ var behaviours = []struct {
 	{"a barrier waits for the last rank", testBarrier},
 	{"split groups and orders ranks", testSplit},
 	{"goroutines work side by side", testGoroutines},
+	{"device memory moves inside its device's scope", testDeviceScope},
 	{"mistakes are errors", testMistakes},
 	{"a cancelled receive consumes nothing", testCancelledReceive},
 	{"a send outlives its wait and the collector", testAbandonedSend},
@@ -274,6 +279,29 @@ func testGoroutines(t *testing.T, c *mpi.Comm) {
 		})
 	}
 	require.NoError(t, g.Wait())
+}
+
+func testDeviceScope(t *testing.T, c *mpi.Comm) {
+	left, right := neighbours(c)
+	var entered atomic.Int32
+	for _, do := range []func(func() error) error{
+		func(f func() error) error { entered.Add(1); return f() },
+		func(func() error) error { return errors.New("the device is closed") },
+	} {
+		memory, err := unix.Mmap(-1, 0, 200, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		require.NoError(t, err)
+		copy(memory, payload(c.Rank(), 100))
+		at := func(i int) mpi.DeviceMemory {
+			return mpi.DeviceMemory{Addr: uintptr(unsafe.Pointer(&memory[i])), Len: 100, Do: do}
+		}
+		for _, r := range []*mpi.Request{c.IrecvDevice(at(100), left, 0), c.IsendDevice(at(0), right, 0)} {
+			_, err := r.Wait(t.Context())
+			require.NoError(t, err)
+		}
+		requireSame(t, payload(left, 100), memory[100:])
+		require.NoError(t, unix.Munmap(memory))
+	}
+	assert.GreaterOrEqual(t, entered.Load(), int32(4), "both beginning and polling need the context")
 }
 
 func testMistakes(t *testing.T, c *mpi.Comm) {

@@ -107,7 +107,8 @@ func (j *Job) stop(ctx context.Context) error {
 	}
 	defer saveSignals().restore()
 	done := make(chan error, 1)
-	j.home <- func() { done <- j.lib.call(j.lib.finalize) }
+	scope := process.device
+	j.home <- func() { done <- scope.run(func() error { return j.lib.call(j.lib.finalize) }) }
 	select {
 	case <-ctx.Done():
 		return fmt.Errorf("finalize %s: %w", j.info.Version, context.Cause(ctx))

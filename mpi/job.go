@@ -22,8 +22,7 @@ var process struct {
 	loaded    []*dl.Library
 	pending   map[*Request]struct{} // keeps alive what MPI may still touch
 	unmatched []*Request            // receives that wait for a message, oldest first
-	device    deviceScope           // of the pending requests on device memory
-	onDevice  int                   // their number
+	device    deviceScope           // of the latest transfer of device memory
 }
 
 // Config says which library to use. The zero value finds the launcher's own.

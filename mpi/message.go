@@ -64,18 +64,27 @@ type DeviceMemory struct {
 	Addr uintptr
 	Len  int
 	// Do runs a function with the device's context current, as launch.Device.Do
-	// does. While the transfer lasts, every call into MPI goes through it.
+	// does. From then on every call into MPI goes through it, since a CUDA-aware
+	// library expects a context whenever it runs. A process can use only one device so.
 	Do func(func() error) error
+}
+
+func (m DeviceMemory) enter() {
+	process.Lock()
+	defer process.Unlock()
+	process.device = m.Do
 }
 
 // IsendDevice is [Comm.Isend] from device memory.
 func (c *Comm) IsendDevice(m DeviceMemory, dest, tag int) *Request {
-	return c.send(&Request{addr: m.Addr, size: m.Len, device: m.Do}, dest, tag)
+	m.enter()
+	return c.send(&Request{addr: m.Addr, size: m.Len}, dest, tag)
 }
 
 // IrecvDevice is [Comm.Irecv] into device memory.
 func (c *Comm) IrecvDevice(m DeviceMemory, source, tag int) *Request {
-	return c.post(&Request{addr: m.Addr, size: m.Len, device: m.Do}, source, tag)
+	m.enter()
+	return c.post(&Request{addr: m.Addr, size: m.Len}, source, tag)
 }
 
 func (c *Comm) send(r *Request, dest, tag int) *Request {

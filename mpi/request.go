@@ -24,7 +24,6 @@ type Request struct {
 	job       *Job
 	addr      uintptr // of a message's buffer
 	size      int     // of the buffer, in bytes
-	device    deviceScope
 	pins      runtime.Pinner
 	wants     pattern     // of a receive
 	anyLength bool        // a receive without a buffer
@@ -78,7 +77,7 @@ func (j *Job) begin(r *Request, start func(*Request) error) *Request {
 
 // start hands r to MPI. The caller is in [Job.do].
 func (r *Request) start(start func(*Request) error) error {
-	if err := r.device.run(func() error { return start(r) }); err != nil {
+	if err := start(r); err != nil {
 		return err
 	}
 	r.state = moving
@@ -86,10 +85,6 @@ func (r *Request) start(start func(*Request) error) error {
 		process.pending = make(map[*Request]struct{})
 	}
 	process.pending[r] = struct{}{}
-	if r.device != nil {
-		process.device = r.device
-		process.onDevice++
-	}
 	return nil
 }
 
@@ -97,11 +92,6 @@ func (r *Request) start(start func(*Request) error) error {
 func (r *Request) end(err error) {
 	if r.state == moving {
 		delete(process.pending, r)
-		if r.device != nil {
-			if process.onDevice--; process.onDevice == 0 {
-				process.device = nil
-			}
-		}
 	}
 	r.state, r.err = ended, cmp.Or(r.err, err)
 	r.pins.Unpin()

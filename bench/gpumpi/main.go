@@ -142,7 +142,7 @@ func (b *bench) methods(buf *launch.Memory, pinned *launch.Pinned) []method {
 			begin = b.world.IsendDevice
 		}
 		request := begin(memory, peer, 0)
-		for !request.Test() { //nolint:revive // the peer spins, as MPI_Send and MPI_Recv do
+		for !request.Test() { // the peer spins, as MPI_Send and MPI_Recv do
 		}
 		_, err := request.Wait(ctx)
 		return err
