@@ -12,12 +12,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/internal/collective"
+	"github.com/kernelc/kernelc/internal/cuda"
 	"github.com/kernelc/kernelc/internal/wire"
-	"github.com/kernelc/kernelc/nvcc"
 )
 
-// pollInterval is how soon a cancellation on one rank reaches the others.
-const pollInterval = 250 * time.Millisecond
+const (
+	// pollInterval is how often a cancellation on one rank can reach the others.
+	pollInterval = 250 * time.Millisecond
+	// minGrace lets healthy ranks hear of a cancellation, stop their compilers
+	// and answer, however short Config.LockWait is.
+	minGrace = 10 * time.Second
+)
 
 // A Communicator is a group of ranks, such as an *mpi.Comm. C is the type
 // itself. All methods but Rank and Size are collective, and take data of any length.
@@ -125,7 +130,7 @@ func kindOf(b Backend) int {
 
 // introduce says what this process can do, without reading its toolchains.
 func (c *Compiler) introduce(m *collective.Member) {
-	m.Grace = c.cfg.LockWait
+	m.Grace = max(c.cfg.LockWait, minGrace)
 	if c.node != nil {
 		w := wire.Labelled("shelf")
 		w.String(c.node.dir.Path())
@@ -153,12 +158,12 @@ func (c *Compiler) site(b Backend) wire.Digest {
 	w.String(string(b))
 	if b == NVCC {
 		path, _ := c.env.firstNVCC()
-		for _, list := range [][]string{{nvcc.SearchKey(path, c.env.nvcc, nil)}, c.env.keyed, c.env.dirs.Plain, c.env.dirs.System} {
-			w.Strings(list)
-		}
+		w.String(path)
+		w.Strings(without(c.env.nvcc, "TMPDIR")) // a request's -ccbin may look anywhere on the PATH
 	} else {
 		t, _ := c.env.firstNVRTC()
-		w.Strings(append([]string{t.Path}, t.IncludeDirs...))
+		wire.List(&w, t.Programs, func(p cuda.Program) { w.String(p.Path) })
+		w.Strings(t.IncludeDirs)
 	}
 	return w.Sum()
 }

@@ -234,6 +234,7 @@ func TestCancellingAWaitingRankStopsTheLeadersCompiler(t *testing.T) {
 	for rank := range c.configs {
 		c.configs[rank].NVCC = stalling
 	}
+	c.configs[2].LockWait = time.Millisecond // less than the others need to answer
 	impatient, cancel := context.WithCancel(t.Context())
 	go func() {
 		defer cancel()

@@ -11,19 +11,24 @@ import (
 // for the toolchain, so the rank is served again without having to look at one,
 // or to have one. Like all that is known of a toolchain, it holds for one epoch.
 
-func grantKey(request wire.Digest) cache.Key {
+// grantKey covers a plan's paths, since the leader vouched for no others.
+func grantKey(p *plan) cache.Key {
 	w := wire.Labelled("grant")
-	w.Digest(request)
+	w.Digest(p.ID)
+	w.String(p.Job.Dir)
+	w.String(p.Job.File)
+	w.Strings(p.Job.Include)
+	w.Strings(p.Job.SystemInclude)
 	return w.Sum()
 }
 
-func (c *Compiler) grant(e *entry) {
-	c.memory.put(grantKey(e.request), item{entry: e, epoch: c.epoch.Load()})
+func (c *Compiler) grant(p *plan, e *entry) {
+	c.memory.put(grantKey(p), item{entry: e, epoch: c.epoch.Load()})
 	publish(context.Background(), e, c.memory)
 }
 
 func (c *Compiler) granted(ctx context.Context, p *plan) (*query, *find) {
-	it, ok := c.memory.get(grantKey(p.ID))
+	it, ok := c.memory.get(grantKey(p))
 	if !ok || (it.epoch != c.epoch.Load() && c.hasToolchain(p.Backend)) {
 		return nil, nil
 	}

@@ -1,11 +1,8 @@
 package compiler
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/kernelc/kernelc/internal/collective"
@@ -27,11 +24,11 @@ func (w *rankWorker) plansOf(t collective.Task) ([]*plan, error) {
 	if plans, ok := w.own[t.ID]; ok {
 		return plans, nil
 	}
-	var plans []*plan
-	if err := gob.NewDecoder(bytes.NewReader(t.Body)).Decode(&plans); err != nil || len(plans) == 0 {
-		return nil, fmt.Errorf("another rank's request: %w", collective.ErrDamaged)
+	plans, err := decodePlans(t.Body)
+	if len(plans) > 1 && !w.c.cfg.CacheOnly {
+		plans = plans[:1] // the task is named after the first, and others may want only that
 	}
-	return plans, nil
+	return plans, err
 }
 
 // produced wraps what this rank found, or the error that it met, for the others.

@@ -21,8 +21,8 @@ import (
 	"github.com/kernelc/kernelc/nvcc"
 )
 
-// A plan is a request in normal form, for one back end. Its fields are exported
-// so that it can travel to the rank that compiles it.
+// A plan is a request in normal form, for one back end. It can travel to the
+// rank that compiles it: see encodePlans.
 type plan struct {
 	// ID stands for all of the request that is not a path. Entries are found by it.
 	ID      wire.Digest

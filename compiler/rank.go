@@ -1,10 +1,8 @@
 package compiler
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"slices"
@@ -66,7 +64,7 @@ func (w *rankWorker) Start(ctx context.Context, census collective.Census) (tasks
 	}
 	if census.Able[kindOf(NVCC)] {
 		w.c.toolchains.settle(NVCC)
-	} else if census.Able[kindOf(NVRTC)] {
+	} else if census.Able[kindOf(NVRTC)] && !w.c.misnamed(NVCC) {
 		w.c.toolchains.settle(NVRTC)
 	}
 	for i, req := range w.batch.Requests {
@@ -95,16 +93,22 @@ func (w *rankWorker) taskFor(ctx context.Context, req Request) (task collective.
 		return task, nil, err
 	}
 	p := plans[0]
-	// To have no toolchain is no fault here. To have named a wrong one is.
-	if err := w.c.findToolchain(p.Backend); err != nil && !w.c.cfg.CacheOnly && !errors.Is(err, nvcc.ErrNotFound) && !errors.Is(err, nvrtc.ErrNotFound) {
-		return task, nil, err
+	if w.c.misnamed(p.Backend) {
+		return task, nil, w.c.findToolchain(p.Backend)
 	}
 	id := wire.Labelled("task")
 	id.Digest(p.ID)
 	id.Digest(w.c.tracker.Survey(&p.Job, w.c.newQuery(p, nil).place).Digest())
-	var body bytes.Buffer
-	err = gob.NewEncoder(&body).Encode(plans)
-	return collective.Task{ID: id.Sum(), Kind: kindOf(p.Backend), Body: body.Bytes()}, plans, err
+	// Only a leader can tell whether these are its toolchain's, or another's that hides it.
+	id.Strings(inputs.ToolkitDirs(&p.Job))
+	return collective.Task{ID: id.Sum(), Kind: kindOf(p.Backend), Body: encodePlans(plans)}, plans, nil
+}
+
+// misnamed reports whether the settings name a compiler that is not there. That
+// is a fault in a job, where merely to have none is not.
+func (c *Compiler) misnamed(b Backend) bool {
+	err := c.findToolchain(b)
+	return err != nil && !c.cfg.CacheOnly && !errors.Is(err, nvcc.ErrNotFound) && !errors.Is(err, nvrtc.ErrNotFound)
 }
 
 // planFor returns the plan that an entry answers, or else the first.
@@ -141,13 +145,13 @@ func (w *rankWorker) accept(ctx context.Context, want want, p *product) (*Artifa
 	if f := p.find; f != nil {
 		// The check is brief, and a rank that has its kernel should keep it.
 		plan := planFor(want.plans, f.entry)
-		if w.fits(context.WithoutCancel(ctx), plan, p) {
+		if w.c.loadable(&f.artifact) && w.fits(context.WithoutCancel(ctx), plan, p) {
 			if p.rank != w.rank {
 				f.origin = Peer
 				w.c.counters.hit(Peer)
 			}
 			if f.unstored == "" {
-				w.c.grant(f.entry)
+				w.c.grant(plan, f.entry)
 			}
 			return f.artifactFor(plan), nil
 		}

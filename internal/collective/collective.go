@@ -6,6 +6,7 @@
 //	census     job    what the job can do
 //	roll call  node   each distinct want becomes an order, with a leader
 //	offers     node   ranks with a cache of their own show it to the leaders
+//	look       job    leaders identify their toolchains and search their caches
 //	dispatch   job    leaders say what they have and lack; rank 0 assigns duties
 //	make       job    each missing product is made once
 //	trade      job    products go to the nodes that lack them

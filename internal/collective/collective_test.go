@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/kernelc/kernelc/internal/collective"
 	"github.com/kernelc/kernelc/internal/simulate"
+	"github.com/kernelc/kernelc/internal/testenv"
 )
 
 // run runs a job on a fake clock, on which a hang is a panic and not a wait.
@@ -122,7 +124,7 @@ func TestACancelledRankEndsEveryonesWork(t *testing.T) {
 		j := randomJob(rt)
 		ranks := ranksOf(j)
 		stuck := rapid.SampledFrom(ranks).Draw(rt, "stuck")
-		stuck.Wants = append(stuck.Wants, "endless")
+		stuck.Wants = append(stuck.Wants, rapid.SampledFrom([]string{"endless", "elusive"}).Draw(rt, "where"))
 		rapid.SampledFrom(ranks).Draw(rt, "cancelled").CancelAfter = time.Duration(rapid.IntRange(1, 5e9).Draw(rt, "after"))
 		var took time.Duration
 		synctest.Test(t, func(t *testing.T) {
@@ -211,6 +213,21 @@ func TestTheSharedCacheIsAskedByKernelAndNotByRank(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestProductsMayExceedTwoGiBInTotal(t *testing.T) {
+	if !testenv.Long() {
+		t.Skip("it takes 7 GiB of memory; set KERNELC_TEST_LONG=1")
+	}
+	defer debug.SetGCPercent(debug.SetGCPercent(10))
+	j := simulate.Uniform(2, 1, 33)
+	j.ProductSize = 64 << 20
+	maker, taker := j.Nodes[0].Ranks[0], j.Nodes[1].Ranks[0]
+	maker.Wants, taker.Toolchain = nil, ""
+	run(t, j)
+	checkProducts(t, j, false)
+	assert.Equal(t, 33, taker.Tally.Compiled)
+	assert.Greater(t, taker.Comm.Traffic.Received, 2<<30)
 }
 
 func TestTrafficDependsOnNeitherRanksNorKernels(t *testing.T) {

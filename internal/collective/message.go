@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/gob"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/internal/wire"
@@ -14,7 +14,7 @@ import (
 
 // version is that of the messages, the products' included.
 //
-//	message = record( gob value )     sealed under a key that names the version
+//	message = a record, sealed under a key that names the version (see codec.go)
 //	bulk    = { digest (ID) bytes (record of a product, sealed under the ID) }
 //
 // A damaged message ends the protocol with an error. A damaged product is only
@@ -23,44 +23,39 @@ const version = 1
 
 func messageKey() cache.Key { return sha256.Sum256(fmt.Append(nil, "kernelc collective ", version)) }
 
-func encode[T message](v T) []byte {
-	var buf bytes.Buffer
-	if err := gob.NewEncoder(&buf).Encode(&v); err != nil {
-		return nil // cannot happen for these types; it would arrive as damage
-	}
-	return cache.Seal(messageKey(), buf.Bytes())
+func encode[T any, M message[T]](v T) []byte {
+	var c coder
+	M(&v).code(&c)
+	return cache.Seal(messageKey(), c.w)
 }
 
-func decode[T message](data []byte) (v T, err error) {
+func decode[T any, M message[T]](data []byte) (v T, err error) {
 	if data, err = cache.Unseal(messageKey(), data); err == nil {
-		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&v)
+		c := coder{r: wire.NewReader(data)}
+		M(&v).code(&c)
+		err = c.r.Close()
 	}
 	if err != nil {
-		return v, fmt.Errorf("%w, or comes from another release of kernelc", ErrDamaged)
+		return *new(T), fmt.Errorf("%w, or comes from another release of kernelc", ErrDamaged)
 	}
 	return v, nil
 }
 
-// message lists what is sent, other than bulk.
-type message interface {
-	Census | call | roll | needs | duties | poll
-}
-
 // merged decodes gathered messages and encodes what merge makes of them. If one
 // is damaged, so is the result: all who depend on it then stop together.
-func merged[In, Out message](parts [][]byte, merge func([]In) Out) []byte {
-	all, err := decodeAll[In](parts)
+func merged[In, Out any, I message[In], O message[Out]](parts [][]byte, merge func([]In) Out) []byte {
+	all, err := decodeAll[In, I](parts)
 	if err != nil {
 		return nil
 	}
-	return encode(merge(all))
+	return encode[Out, O](merge(all))
 }
 
-func decodeAll[T message](parts [][]byte) ([]T, error) {
+func decodeAll[T any, M message[T]](parts [][]byte) ([]T, error) {
 	all := make([]T, len(parts))
 	for i, part := range parts {
 		var err error
-		if all[i], err = decode[T](part); err != nil {
+		if all[i], err = decode[T, M](part); err != nil {
 			return nil, err
 		}
 	}
@@ -108,38 +103,59 @@ func (n *network) scatter(c Comm, split func() [][]byte) (data []byte) {
 }
 
 // receive decodes a message that steers the protocol.
-func receive[T message](n *network, data []byte) (v T) {
+func receive[T any, M message[T]](n *network, data []byte) (v T) {
 	if n.err == nil {
-		v, n.err = decode[T](data)
+		v, n.err = decode[T, M](data)
 	}
 	return v
 }
 
 // reduce gives every rank of the job the merge of all their values. finish
 // trims it on rank 0, before it is sent to all.
-func reduce[T message](n *network, v T, merge func([]T) T, finish func(T) T) T {
-	data := n.gather(n.node, encode(v), func(parts [][]byte) []byte { return merged(parts, merge) })
+func reduce[T any, M message[T]](n *network, v T, merge func([]T) T, finish func(T) T) T {
+	data := n.gather(n.node, encode[T, M](v), func(parts [][]byte) []byte { return merged[T, T, M, M](parts, merge) })
 	if n.leaders != nil {
 		data = n.gather(n.leaders, data, func(parts [][]byte) []byte {
-			return merged(parts, func(all []T) T { return finish(merge(all)) })
+			return merged[T, T, M, M](parts, func(all []T) T { return finish(merge(all)) })
 		})
 		data = n.bcast(n.leaders, data)
 	}
-	return receive[T](n, n.bcast(n.node, data))
+	return receive[T, M](n, n.bcast(n.node, data))
 }
 
-// A bulk is products by ID. Two of them joined end to end are a third.
-type bulk []byte
+// A parcel is a product, or nil, with the ID under which it travels.
+type parcel struct {
+	id      ID
+	product []byte
+}
 
-func (b *bulk) add(id ID, product []byte) {
-	if product != nil {
-		w := (*wire.Writer)(b)
-		w.Digest(id)
-		w.Bytes(cache.Seal(id, product))
+// pack returns a bulk. Two of them joined end to end are a third. It allocates
+// the bulk once, since products may fill much of the memory.
+func pack(parcels []parcel) []byte {
+	const framing = 128 // at most
+	size := 0
+	for _, p := range parcels {
+		if p.product != nil {
+			size += framing + len(p.product)
+		}
 	}
+	w := make(wire.Writer, 0, size)
+	for _, p := range parcels {
+		if p.product != nil {
+			w.Digest(p.id)
+			w.Bytes(cache.Seal(p.id, p.product))
+		}
+	}
+	return w
 }
 
-func join(parts [][]byte) []byte { return bytes.Join(parts, nil) }
+// join makes no copy in the usual case, of a node with one leader.
+func join(bulks [][]byte) []byte {
+	if bulks = slices.DeleteFunc(slices.Clone(bulks), func(b []byte) bool { return len(b) == 0 }); len(bulks) == 1 {
+		return bulks[0]
+	}
+	return bytes.Join(bulks, nil)
+}
 
 // unpack returns the products of bulks that are whole, and that want accepts.
 func unpack(want func(ID) bool, bulks ...[]byte) map[ID][][]byte {

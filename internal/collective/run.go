@@ -62,11 +62,14 @@ func (r *run) stages() Tally {
 	}
 	r.wants = r.worker.Start(r.work, census)
 	r.rollCall()
-	d := r.dispatch(r.look(r.offers()), census.PerNode)
+	offers := r.offers()
+	var needs []need
+	r.await(func(ctx context.Context) { needs = r.look(ctx, offers) }, nil)
+	d := r.dispatch(needs, census.PerNode)
 	mine := slices.DeleteFunc(slices.Clone(d.Duties), func(d duty) bool { return d.Leader != r.Node.Rank() })
 
-	var exports bulk
 	if d.Cold {
+		var exports []parcel
 		r.await(func(ctx context.Context) { exports = r.make(ctx, mine) }, nil)
 		var imports map[ID][][]byte
 		if d.Trade {
@@ -134,19 +137,19 @@ func (r *run) offers() map[ID][][]byte {
 		return nil
 	}
 	var mu sync.Mutex
-	var mine bulk
+	var mine []parcel
 	r.each(len(r.roll.Orders), func(i int) {
 		if o := &r.roll.Orders[i]; r.keeps(o) {
 			products := r.worker.Offer(r.work, o.Task)
 			mu.Lock()
 			defer mu.Unlock()
 			for _, product := range products {
-				mine.add(o.id(), product)
+				mine = append(mine, parcel{o.id(), product})
 			}
 		}
 	})
 	var all [][]byte
-	r.net.gather(r.Node, mine, func(parts [][]byte) []byte { all = parts; return nil })
+	r.net.gather(r.Node, pack(mine), func(parts [][]byte) []byte { all = parts; return nil })
 	return r.route(all, func(yield func(leader int, id ID)) {
 		for _, o := range r.roll.Orders {
 			yield(o.Leader, o.id())
@@ -160,13 +163,17 @@ func (r *run) route(bulks [][]byte, wanted func(yield func(leader int, id ID))) 
 	data := r.net.scatter(r.Node, func() [][]byte {
 		leaders := map[ID][]int{}
 		wanted(func(leader int, id ID) { leaders[id] = append(leaders[id], leader) })
-		parts := make([][]byte, r.Node.Size())
+		parcels := make([][]parcel, r.Node.Size())
 		for id, products := range unpack(func(id ID) bool { return leaders[id] != nil }, bulks...) {
 			for _, leader := range leaders[id] {
 				for _, product := range products {
-					(*bulk)(&parts[leader]).add(id, product)
+					parcels[leader] = append(parcels[leader], parcel{id, product})
 				}
 			}
+		}
+		parts := make([][]byte, len(parcels))
+		for leader := range parts {
+			parts[leader] = pack(parcels[leader])
 		}
 		return parts
 	})
@@ -174,7 +181,7 @@ func (r *run) route(bulks [][]byte, wanted func(yield func(leader int, id ID))) 
 }
 
 // look returns the needs of the orders that this rank leads.
-func (r *run) look(offers map[ID][][]byte) []need {
+func (r *run) look(ctx context.Context, offers map[ID][][]byte) []need {
 	all := make([]need, len(r.roll.Orders))
 	r.each(len(all), func(i int) {
 		o := &r.roll.Orders[i]
@@ -182,7 +189,7 @@ func (r *run) look(offers map[ID][][]byte) []need {
 			return
 		}
 		n := need{Order: i, Leader: o.Leader, Task: Task{ID: o.Task.ID, Kind: o.Task.Kind}}
-		n.Toolchain, r.products[i] = r.worker.Look(r.work, o.Task, offers[o.id()])
+		n.Toolchain, r.products[i] = r.worker.Look(ctx, o.Task, offers[o.id()])
 		if n.Has = r.products[i] != nil; n.Toolchain == (ID{}) {
 			if n.Has {
 				return
@@ -220,7 +227,7 @@ func (r *run) dispatch(mine []need, perNode bool) duties {
 }
 
 // make does this rank's part of the job's work, and returns what others need of it.
-func (r *run) make(ctx context.Context, mine []duty) (exports bulk) {
+func (r *run) make(ctx context.Context, mine []duty) (exports []parcel) {
 	made := make([][]byte, len(mine))
 	r.each(len(mine), func(i int) {
 		switch d := mine[i]; {
@@ -235,14 +242,14 @@ func (r *run) make(ctx context.Context, mine []duty) (exports bulk) {
 	})
 	for i, d := range mine {
 		if d.Export {
-			exports.add(d.Lot, made[i])
+			exports = append(exports, parcel{d.Lot, made[i]})
 		}
 	}
 	return exports
 }
 
-func (r *run) trade(exports bulk, node []duty) map[ID][][]byte {
-	data := r.net.gather(r.Node, exports, join)
+func (r *run) trade(exports []parcel, node []duty) map[ID][][]byte {
+	data := r.net.gather(r.Node, pack(exports), join)
 	var all [][]byte
 	if r.Leaders != nil && r.net.err == nil {
 		all, r.net.err = r.Leaders.Allgather(r.net.ctx, data)
@@ -274,11 +281,11 @@ func (r *run) settle(ctx context.Context, mine []duty, imports map[ID][][]byte) 
 
 // deliver returns the node's products, still packed.
 func (r *run) deliver() []byte {
-	var mine bulk
+	var mine []parcel
 	for i, product := range r.products {
-		mine.add(r.roll.Orders[i].id(), product)
+		mine = append(mine, parcel{r.roll.Orders[i].id(), product})
 	}
-	return r.net.bcast(r.Node, r.net.gather(r.Node, mine, join))
+	return r.net.bcast(r.Node, r.net.gather(r.Node, pack(mine), join))
 }
 
 func (r *run) accept(ctx context.Context, mine []duty, delivered []byte) {

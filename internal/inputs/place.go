@@ -104,6 +104,17 @@ func (s *System) index(dir string) (int, bool) {
 	return i, stamp.dir() && i >= 0
 }
 
+// ToolkitDirs returns those of a job's own directories that look like a
+// toolchain's, and that PlaceOf therefore leaves out under a nil System.
+func ToolkitDirs(job *cuda.Job) (dirs []string) {
+	for _, dir := range slices.Concat(job.Include, job.SystemInclude) {
+		if _, ok := (*System)(nil).index(join(job.Dir, dir)); ok {
+			dirs = append(dirs, join(job.Dir, dir))
+		}
+	}
+	return dirs
+}
+
 func isToolkitInclude(dir string) bool {
 	return StampOf(join(dir, "cuda_runtime_api.h")).regular() && StampOf(join(dir, "driver_types.h")).regular()
 }

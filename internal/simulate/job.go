@@ -17,8 +17,9 @@ type Rank struct {
 	// Toolchain is empty if it has none. Shelf names its cache on its node, and
 	// is empty if it has none.
 	Toolchain, Shelf string
-	// Wants are kernels. One whose name starts with "bad" does not compile, and
-	// one that starts with "endless" compiles until it is cancelled.
+	// Wants are kernels. One whose name starts with "bad" does not compile. One
+	// that starts with "endless" compiles until it is cancelled, and for one that
+	// starts with "elusive" the toolchain takes as long to identify.
 	Wants []string
 	// CancelAfter, if positive, is when its context ends.
 	CancelAfter time.Duration
@@ -116,7 +117,9 @@ func (w *worker) run(ctx context.Context, c *Comm) {
 }
 
 func pad(text string, size int) []byte {
-	return append([]byte(text), make([]byte, max(0, size-len(text)))...)
+	data := make([]byte, max(size, len(text)))
+	copy(data, text)
+	return data
 }
 
 func unpad(data []byte) string {
@@ -153,6 +156,9 @@ func (w *worker) Offer(_ context.Context, t collective.Task) (products [][]byte)
 func (w *worker) Look(ctx context.Context, t collective.Task, offers [][]byte) (toolchain collective.ID, product []byte) {
 	if w.Toolchain == "" {
 		return toolchain, nil
+	}
+	if strings.HasPrefix(unpad(t.Body), "elusive") {
+		<-ctx.Done()
 	}
 	for _, offer := range append(w.Offer(ctx, t), offers...) {
 		if unpad(offer) == w.own(t) {

@@ -1,0 +1,103 @@
+package compiler_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/testenv"
+)
+
+// These tests are of ranks that differ in ways which a request's digest does not show.
+
+func oneEach(requests ...compiler.Request) func(int) compiler.Batch {
+	return func(rank int) compiler.Batch { return compiler.Batch{Requests: requests[rank : rank+1]} }
+}
+
+func storedValues(t *testing.T, reports []*compiler.Report) (values []int) {
+	t.Helper()
+	for _, r := range reports {
+		require.NoError(t, r.Err())
+		values = append(values, storedValue(t, r.Results[0].Artifact))
+	}
+	return values
+}
+
+func TestARankThatNamesTheHeadersOfAnotherToolkitGetsItsOwnCode(t *testing.T) {
+	c := newCluster(t, 2)
+	toolkit := t.TempDir()
+	for _, name := range []string{"cuda_runtime_api.h", "driver_types.h", "library_types.h"} {
+		testenv.WriteFile(t, filepath.Join(toolkit, name), "#undef V\n#define V 7002\n")
+	}
+	plain := storeRequest(compiler.NVRTC, 7001)
+	plain.Source, plain.Emit = "#include <library_types.h>\n"+storeKernel, compiler.PTX
+	other := plain
+	other.Include = []string{toolkit}
+
+	reports, compilers := c.run(t, oneEach(plain, other))
+	assert.Equal(t, []int{7001, 7002}, storedValues(t, reports))
+	assert.Equal(t, 7002, storedValue(t, compile(t, compilers[0], other)), "nor does a later call get the job's")
+}
+
+func TestRanksWhosePATHLeadsToOtherHostCompilersGetTheirOwnCode(t *testing.T) {
+	c := newCluster(t, 2)
+	for rank := range c.configs {
+		bin := t.TempDir()
+		testenv.WriteScript(t, filepath.Join(bin, "site-g++"), fmt.Sprintf(`exec g++ -DV=%d "$@"`, 8001+rank))
+		c.configs[rank].Env = []string{"PATH=" + bin + ":" + os.Getenv("PATH")}
+	}
+	reports, _ := c.run(t, same(compiler.Request{Source: storeKernel, Arch: arch, Emit: compiler.PTX, Options: []string{"-ccbin", "site-g++"}}))
+	assert.Equal(t, []int{8001, 8002}, storedValues(t, reports))
+}
+
+func TestAWrongNVCCOnEveryRankIsAnErrorAndNotATurnToNVRTC(t *testing.T) {
+	c := newCluster(t, 2)
+	for rank := range c.configs {
+		c.configs[rank].NVCC = "/no/such/nvcc"
+	}
+	reports, _ := c.run(t, same(storeRequest("", 1)))
+	assert.ErrorContains(t, reports[0].Err(), "/no/such/nvcc")
+}
+
+func TestARankWithoutAToolchainKeepsEachVariantOfARequest(t *testing.T) {
+	c := newCluster(t, 2)
+	c.disarm(t, 1)
+	var requests []compiler.Request
+	for i := range 2 {
+		header := testenv.WriteFile(t, filepath.Join(t.TempDir(), "v.h"), fmt.Sprint("#define V ", 9000+i))
+		requests = append(requests, compiler.Request{
+			Source: "#include <v.h>\n" + storeKernel, Include: []string{filepath.Dir(header)}, Arch: arch, Backend: compiler.NVRTC, Emit: compiler.PTX,
+		})
+	}
+	_, compilers := c.run(t, same(requests...))
+	for i, req := range requests {
+		assert.Equal(t, 9000+i, storedValue(t, compile(t, compilers[1], req)))
+	}
+}
+
+func TestACacheOnlyRankCostsNoSecondCompile(t *testing.T) {
+	c := newCluster(t, 2, 1)
+	c.configs[0].CacheOnly = true
+	reports, _ := c.run(t, func(rank int) compiler.Batch {
+		if rank == 1 { // it leads rank 0, whose request either back end could answer
+			return compiler.Batch{}
+		}
+		return compiler.Batch{Requests: []compiler.Request{storeRequest("", 1)}}
+	})
+	require.NoError(t, reports[0].Err())
+	assert.Equal(t, 1, reports[0].Compiled)
+}
+
+func TestACacheOnlyRankGetsNothingThatItsDriverCannotLoad(t *testing.T) {
+	c := newCluster(t, 2)
+	c.configs[1].CacheOnly, c.configs[1].DriverVersion = true, func() int { return 11080 }
+	reports, _ := c.run(t, same(storeRequest(compiler.NVRTC, 1)))
+	require.NoError(t, reports[0].Results[0].Err)
+	require.ErrorIs(t, reports[1].Results[0].Err, compiler.ErrNotCached)
+	assert.ErrorContains(t, reports[0].Err(), "cannot load")
+}

@@ -1,0 +1,156 @@
+package collective
+
+import (
+	"encoding/hex"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kernelc/kernelc/cache"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+func sampleTask() Task { return Task{ID: ID{1}, Kind: 1, Body: []byte("body")} }
+
+func sampleCensus() Census { return Census{Nodes: 300, Able: [Kinds]bool{true, false}, PerNode: true} }
+
+func sampleCall() call {
+	return call{Sites: [Kinds]ID{{2}, {3}}, Shelf: ID{4}, CPUs: []int{0, 130}, Wants: []Task{sampleTask()}}
+}
+
+func sampleRoll() roll {
+	return roll{
+		Orders:  []order{{Task: sampleTask(), Site: ID{2}, Leader: 1, Keepers: []int{1, 2}}},
+		Default: [Kinds]ID{{}, {3}}, First: [Kinds]int{-1, 1}, Keepers: []int{0, 2}, CPUs: []int{5},
+	}
+}
+
+func sampleNeeds() needs {
+	return needs{Needs: []need{{Order: 1, Leader: 2, Task: sampleTask(), Toolchain: ID{5}, Has: true}}, First: [Kinds]int{0, -1}}
+}
+
+func sampleDuties() duties {
+	task := sampleTask()
+	return duties{Cold: true, Trade: true, Duties: []duty{
+		{Order: 1, Leader: 2, Foreign: &task, Lot: ID{6}, Make: true, Mode: FetchOnly, Fallback: Here, Share: true, Export: true, Import: true},
+		{Make: true, Export: true}, {Share: true, Export: true},
+	}}
+}
+
+func samplePoll() poll {
+	return poll{Busy: true, Cancelled: &Cancelled{Rank: 7, Host: "node07", Timeout: true}, Tally: Tally{
+		Compiled: 3, Failures: []Failure{{ID: ID{7}, Detail: []byte("why"), Others: 4}},
+		Subjects: map[ID]bool{{8}: true, {9}: true}, Failed: 2, Speakers: Speakers{"shared": 1, "remote": 5},
+	}}
+}
+
+// golden checks that data is what this version of the protocol has always sent.
+func golden(t *testing.T, name string, data []byte) {
+	t.Helper()
+	path := filepath.Join("testdata", fmt.Sprintf("v%d-%s.hex", version, name))
+	if *update {
+		require.NoError(t, os.WriteFile(path, []byte(hex.Dump(data)), 0o644))
+	}
+	stored, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Equal(t, string(stored), hex.Dump(data), "a changed message needs a new version")
+}
+
+// requireFull fails for a field that a sample leaves out, and so would not miss.
+func requireFull(t *testing.T, name string, v reflect.Value) {
+	t.Helper()
+	require.False(t, v.IsZero(), "the sample lacks %s", name)
+	switch v = reflect.Indirect(v); {
+	case v.Kind() == reflect.Struct:
+		for i := range v.NumField() {
+			requireFull(t, name+"."+v.Type().Field(i).Name, v.Field(i))
+		}
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Struct:
+		requireFull(t, name, v.Index(0))
+	}
+}
+
+func checkMessage[T any, M message[T]](t *testing.T, name string, sample T) {
+	t.Helper()
+	requireFull(t, name, reflect.ValueOf(sample))
+	data := encode[T, M](sample)
+	golden(t, name, data)
+	again, err := decode[T, M](data)
+	require.NoError(t, err)
+	assert.Equal(t, sample, again)
+	for i := range data {
+		damaged := slices.Clone(data)
+		damaged[i]++
+		_, err := decode[T, M](damaged)
+		require.ErrorIs(t, err, ErrDamaged, "%s, byte %d", name, i)
+	}
+}
+
+func TestMessagesKeepTheirBytesAndAllTheirFields(t *testing.T) {
+	checkMessage(t, "census", sampleCensus())
+	checkMessage(t, "call", sampleCall())
+	checkMessage(t, "roll", sampleRoll())
+	checkMessage(t, "needs", sampleNeeds())
+	checkMessage(t, "duties", sampleDuties())
+	checkMessage(t, "poll", samplePoll())
+}
+
+func anyID(ID) bool { return true }
+
+func sampleBulk() []byte {
+	return join([][]byte{pack([]parcel{{ID{1}, []byte("one")}, {ID{2}, nil}}), pack(nil), pack([]parcel{{ID{1}, []byte("two")}})})
+}
+
+func TestABulkKeepsItsBytes(t *testing.T) {
+	golden(t, "bulk", sampleBulk())
+	assert.Equal(t, map[ID][][]byte{{1}: {[]byte("one"), []byte("two")}}, unpack(anyID, sampleBulk()))
+}
+
+// reread returns what a record holds, if that is a T, once it has come through a second trip.
+func reread[T any, M message[T]](t *testing.T, record []byte) []T {
+	t.Helper()
+	v, err := decode[T, M](record)
+	if err != nil {
+		require.ErrorIs(t, err, ErrDamaged)
+		return nil
+	}
+	again, err := decode[T, M](encode[T, M](v))
+	require.NoError(t, err)
+	require.Equal(t, v, again)
+	return []T{v, again}
+}
+
+// FuzzMessage seals its input, or the checksum would keep it from the decoders.
+func FuzzMessage(f *testing.F) {
+	for _, record := range [][]byte{
+		encode(sampleCensus()), encode(sampleCall()), encode(sampleRoll()), encode(sampleNeeds()), encode(sampleDuties()), encode(samplePoll()),
+	} {
+		body, err := cache.Unseal(messageKey(), record)
+		require.NoError(f, err)
+		f.Add(body)
+	}
+	f.Add(sampleBulk())
+	f.Fuzz(func(t *testing.T, body []byte) {
+		record := cache.Seal(messageKey(), body)
+		reread[Census](t, record)
+		reread[roll](t, record)
+		reread[duties](t, record)
+		mergeCalls(reread[call](t, record))
+		mergePolls(reread[poll](t, record))
+		for _, perNode := range []bool{false, true} {
+			nodes := reread[needs](t, record)
+			require.Len(t, dispatch(nodes, perNode), len(nodes))
+		}
+		for id, products := range unpack(anyID, body) {
+			require.Contains(t, string(body), string(cache.Seal(id, products[0])))
+		}
+	})
+}
