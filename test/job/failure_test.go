@@ -1,8 +1,11 @@
 package job
 
 import (
+	"fmt"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -32,15 +35,16 @@ func TestWhatOneRankMeetsAloneIsPrintedOnceWithItsRankAndHost(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEach(t, mpitest.EachFamily, func(t *testing.T, s *site) {
-				// Rank 2 would lead its node.
-				o := s.compileTogether(twoByTwo(only([]string{c.env}, 2)), "--backend", "nvrtc")
-				message := o.failedOnce(c.status)
-				assert.Contains(t, message, "rank 2 on node1")
-				assert.Contains(t, message, c.says)
-				for _, rank := range []int{0, 1, 3} {
-					assert.NotEmpty(t, o.images[rank], "rank %d still gets its kernel", rank)
+				// One would lead its node from a cold start, and the other speaks for the job.
+				for _, unlucky := range []int{2, 0} {
+					o := s.compileTogether(twoByTwo(only([]string{c.env}, unlucky)), "--backend", "nvrtc")
+					message := o.failedOnce(c.status)
+					assert.Contains(t, message, fmt.Sprintf("rank %d on node%d", unlucky, unlucky/2))
+					assert.Contains(t, message, c.says)
+					for rank, image := range o.images {
+						assert.Equal(t, rank == unlucky, image == "", "only rank %d goes without its kernel", unlucky)
+					}
 				}
-				assert.Empty(t, o.images[2])
 			})
 		})
 	}
@@ -104,4 +108,22 @@ func TestASignalToOneRankEndsAJobWhoseCompilerHangs(t *testing.T) {
 			assert.Contains(t, o.Stderr, "rank "+rank+" on node")
 		})
 	}
+}
+
+func TestAKilledLeaderLeavesNoCompilerAndNothingThatHoldsUpTheNextJob(t *testing.T) {
+	onEach(t, mpitest.EachFamily, func(t *testing.T, s *site) {
+		s.setenv("KERNELC_LOCK_WAIT=1h")
+		s.beforeCompiles(`[ -e "$site/compiler" ] || { echo $$ >"$site/compiler"; kill -9 $(cat "$site/out/0.pid"); exec sleep 600; }`)
+		job := mpitest.Job{Ranks: 2, Nodes: 1}
+		require.NotZero(t, s.compileTogether(job).ExitCode)
+		require.NotEmpty(t, s.read("compiler"))
+		assert.Eventually(t, func() bool {
+			command, _ := os.ReadFile("/proc/" + strings.TrimSpace(s.read("compiler")) + "/cmdline")
+			return len(command) == 0
+		}, time.Minute, 10*time.Millisecond)
+
+		for _, k := range s.compileTogether(job).succeeded().kernels() {
+			assert.Equal(t, s.plainNVCC("sm_90"), k.SHA256)
+		}
+	})
 }

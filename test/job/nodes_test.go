@@ -2,6 +2,7 @@ package job
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -9,7 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/internal/fakecuda"
 	"github.com/kernelc/kernelc/internal/mpitest"
+	"github.com/kernelc/kernelc/internal/nvml"
 	"github.com/kernelc/kernelc/internal/testenv"
 )
 
@@ -210,4 +213,22 @@ func TestTheToolchainIsProbedOnceOnEachNode(t *testing.T) {
 		assert.Equal(t, []string{"node0", "node1"}, s.executions("probe"), "%d warm ranks", ranks)
 	}
 	assert.Equal(t, cold[0], cold[1])
+}
+
+func TestWithNoArchitectureNamedEachRankCompilesForItsOwnGPU(t *testing.T) {
+	s := anySite(t)
+	// The GPUs are stand-ins, and each node has the same three.
+	s.setenv(fakecuda.NewIn(t, s.dir, fakecuda.Config{Archs: []string{"sm_80", "sm_90", "sm_86"}}).Env()...)
+	if _, err := nvml.Archs(os.Environ()); err == nil {
+		t.Skip("this machine's own GPUs would answer first")
+	}
+	archsOf := func(job mpitest.Job) (archs []string) {
+		for _, k := range s.run(job, "compile", "--mpi", "scale.cu", "--backend", "nvrtc").succeeded().kernels() {
+			archs = append(archs, k.Arch)
+		}
+		return archs
+	}
+	assert.Equal(t, []string{"sm_80", "sm_90", "sm_80", "sm_90"}, archsOf(twoByTwo(nil)))
+	bound := twoByTwo(only([]string{"CUDA_VISIBLE_DEVICES=2"}, 0, 3))
+	assert.Equal(t, []string{"sm_86", "sm_90", "sm_80", "sm_86"}, archsOf(bound))
 }

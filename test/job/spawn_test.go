@@ -3,6 +3,7 @@ package job
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -76,4 +77,26 @@ func TestAPinnedLeaderCompilesOnTheCoresOfItsNodesRanks(t *testing.T) {
 	s.write("cores", "")
 	s.compileTogether(pin(cores[1], cores[1]))
 	assert.Equal(t, "1\n", s.read("cores"), "cores of other jobs are left alone")
+}
+
+func TestRanksSleepWhileTheyWaitForACompile(t *testing.T) {
+	onEach(t, mpitest.EachFamily, func(t *testing.T, s *site) {
+		// Fields 14 and 15 are a process's CPU time, in hundredths of a second.
+		s.beforeCompiles(`ticks() { for pid in $(cat "$site"/out/*.pid); do cut -d' ' -f14,15 /proc/$pid/stat; done; }
+sleep 0.5; ticks >"$site/before"; sleep 2; ticks >"$site/after"; exit 1`)
+		s.compileTogether(mpitest.Job{Ranks: 8})
+		sum := func(name string) (ticks int) {
+			fields := strings.Fields(s.read(name))
+			require.Len(t, fields, 2*8)
+			for _, field := range fields {
+				n, err := strconv.Atoi(field)
+				require.NoError(t, err)
+				ticks += n
+			}
+			return ticks
+		}
+		percent := (sum("after") - sum("before")) / 2
+		t.Logf("8 waiting ranks take %d%% of one core", percent)
+		assert.Less(t, percent, 50, "each spinning rank would take all that it can get")
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,6 +33,10 @@ func (s *site) traced(ranks int, name, manifest string) trace {
 	calls := make(trace, ranks)
 	for rank := range calls {
 		calls[rank] = strings.Split(s.read(fmt.Sprintf("out/%d.trace", rank)), "\n")
+		// A lock's heartbeats depend on how long its compile takes.
+		calls[rank] = slices.DeleteFunc(calls[rank], func(line string) bool {
+			return strings.Contains(line, "utimensat(") && strings.Contains(line, "lock>")
+		})
 	}
 	return calls
 }
@@ -58,7 +63,7 @@ func TestFileOperationsDoNotGrowWithTheRanks(t *testing.T) {
 	s := anySite(t)
 	s.setenv("KERNELC_NVCC=" + testenv.NVCC(t))
 	manifest, many := s.manifest(2, "nvcc"), size(8, 32)
-	headers := "/include/crt/"
+	headers := "/include/crt"
 
 	for _, start := range []string{"cold", "warm", "shared tier warm"} {
 		if start == "shared tier warm" {
@@ -84,7 +89,7 @@ func TestFileOperationsDoNotGrowWithTheRanks(t *testing.T) {
 			}
 		}
 		if start == "warm" {
-			calls, _ := large.count(headers + "host_config.h")
+			calls, _ := large.count(headers, `host_config.h"`)
 			assert.Equal(t, 2, calls, "a header of the toolkit is checked once on each node")
 		}
 	}
