@@ -18,7 +18,8 @@ import (
 
 const (
 	// pollInterval is how often a cancellation on one rank can reach the others.
-	pollInterval = 250 * time.Millisecond
+	// Each poll wakes the waiting ranks, which take a while to sleep deeply again.
+	pollInterval = time.Second
 	// minGrace lets healthy ranks hear of a cancellation, stop their compilers
 	// and answer, however short Config.LockWait is.
 	minGrace = 10 * time.Second

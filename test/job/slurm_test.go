@@ -39,9 +39,11 @@ NodeName=localhost NodeAddr=127.0.0.1 CPUs=8
 PartitionName=all Nodes=localhost Default=YES
 `
 
+// Slurm resolves no address while 127.0.0.1 is the only one, hence the second.
 const slurmScript = `PATH=$PATH:/usr/sbin:/sbin
 hostname localhost
 ip link set lo up
+ip address add 127.0.0.2/8 dev lo
 mkdir state spool
 munged --foreground --force --key-file=$PWD/munge.key --socket=$PWD/munge.socket --pid-file=$PWD/munge.pid --seed-file=$PWD/munge.seed &
 until [ -S munge.socket ]; do sleep 0.1; done
