@@ -112,17 +112,17 @@ linters:
         nvcc:
           list-mode: lax
           files: ["${base-path}/nvcc/*.go", "!$test"]
-          allow: [github.com/kernelc/kernelc/internal/]
+          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/cuda$]
           deny: *other-packages
         nvrtc:
           list-mode: lax
           files: ["${base-path}/nvrtc/*.go", "!$test"]
-          allow: [github.com/kernelc/kernelc/internal/]
+          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/cuda$]
           deny: *other-packages
         compiler:
           list-mode: lax
           files: ["${base-path}/compiler/*.go", "!$test"]
-          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/cache$, github.com/kernelc/kernelc/nvcc$, github.com/kernelc/kernelc/nvrtc$]
+          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/cache$, github.com/kernelc/kernelc/cuda$, github.com/kernelc/kernelc/nvcc$, github.com/kernelc/kernelc/nvrtc$]
           deny: *other-packages
         mpi:
           list-mode: lax

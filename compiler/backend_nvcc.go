@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/cache"
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/inputs"
 	"github.com/kernelc/kernelc/internal/wire"
 	"github.com/kernelc/kernelc/nvcc"

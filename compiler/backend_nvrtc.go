@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/inputs"
 	"github.com/kernelc/kernelc/internal/wire"
 	"github.com/kernelc/kernelc/nvrtc"

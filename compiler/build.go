@@ -6,8 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/cubin"
-	"github.com/kernelc/kernelc/internal/cuda"
 	"github.com/kernelc/kernelc/internal/inputs"
 	"github.com/kernelc/kernelc/internal/wire"
 )

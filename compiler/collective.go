@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/collective"
-	"github.com/kernelc/kernelc/internal/cuda"
 	"github.com/kernelc/kernelc/internal/wire"
 )
 

@@ -65,7 +65,7 @@ func ExampleCollective() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer job.Finalize(ctx)
+	defer func() { _ = job.Finalize(ctx) }()
 
 	// A rank that fails alone still takes part, so that the others hear of it.
 	c, err := compiler.New(compiler.Config{})
@@ -78,7 +78,7 @@ func ExampleCollective() {
 	})
 	if err != nil {
 		log.Print(err)
-		job.Abort(1)
+		log.Print(job.Abort(1)) // returns only if it failed
 		return
 	}
 	if err := report.Err(); err != nil { // the same on every rank

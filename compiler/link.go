@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // Link joins units into one image with nvJitLink, and caches it as Compile
@@ -45,15 +47,13 @@ func (c *Compiler) planLink(req LinkRequest) (p *plan, symbols map[string]string
 			return p, nil, fmt.Errorf("unit %d is empty", i)
 		}
 		p.Units = append(p.Units, unit.Image)
-		for name, symbol := range unit.Symbols {
-			symbols[name] = symbol
-		}
+		maps.Copy(symbols, unit.Symbols)
 	}
 	if p.Job.Archs, err = targets(req.Arch, nil, Cubin); err != nil {
 		return p, nil, err
 	}
 	if i := slices.IndexFunc(req.Options, func(o string) bool { return strings.HasPrefix(o, "-X") }); i >= 0 {
-		p.Opaque = cuda.Opaque(req.Options[i : i+1])
+		p.Opaque = cmdline.Opaque(req.Options[i : i+1])
 	}
 	c.seal(p)
 	return p, symbols, p.check()

@@ -7,7 +7,8 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // maxOptionFiles bounds the options files of one request, which may name each other.
@@ -27,7 +28,7 @@ func (c *Compiler) takeOptions(p *plan, req Request) (archs []string, err error)
 	}
 	r := optionReader{job: &p.Job, dir: req.Dir}
 	r.words(before)
-	r.add(cuda.Options{Include: req.Include, Defines: req.Defines})
+	r.add(cmdline.Options{Include: req.Include, Defines: req.Defines})
 	r.words(req.Options)
 	r.words(after)
 	p.ReadOptions = r.files > 0
@@ -46,21 +47,21 @@ type optionReader struct {
 }
 
 func (r *optionReader) words(words []string) {
-	options, err := cuda.ParseOptions(words)
+	options, err := cmdline.Parse(words)
 	if r.fail(err) {
 		return
 	}
 	for _, o := range options {
 		switch o.Name {
 		case "options-file":
-			for _, name := range cuda.SplitList(o.Value) {
+			for _, name := range cmdline.SplitList(o.Value) {
 				r.file(name)
 			}
 			continue
 		case "undefine-macro":
-			r.undefine(cuda.SplitList(o.Value))
+			r.undefine(cmdline.SplitList(o.Value))
 		}
-		if split, err := cuda.SplitOptions(o.Words); !r.fail(err) {
+		if split, err := cmdline.Split(o.Words); !r.fail(err) {
 			r.add(split)
 		}
 	}
@@ -96,7 +97,7 @@ func macroOf(define string) string {
 	return define
 }
 
-func (r *optionReader) add(o cuda.Options) {
+func (r *optionReader) add(o cmdline.Options) {
 	r.job.Include = append(r.job.Include, o.Include...)
 	r.job.SystemInclude = append(r.job.SystemInclude, o.SystemInclude...)
 	r.job.Defines = append(r.job.Defines, o.Defines...)

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 	"github.com/kernelc/kernelc/internal/inputs"
 )
 
@@ -20,7 +20,7 @@ func pinsOf(q *query, usesPath bool, headers []inputs.Header, image []byte) (use
 	if q.Units != nil {
 		return 0, 0
 	}
-	debug := cuda.Debug(q.Job.Options)
+	debug := cmdline.Debug(q.Job.Options)
 	searchable := q.Job.Format != LTOIR && (q.Job.Format != Fatbin || plainFatbin(image))
 	holds := func(text string) bool { return !searchable || holdsText(image, text) }
 

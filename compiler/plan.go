@@ -16,7 +16,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 	"github.com/kernelc/kernelc/internal/wire"
 	"github.com/kernelc/kernelc/nvcc"
 )
@@ -255,7 +256,7 @@ func (c *Compiler) needsDir(p *plan) bool {
 		}
 	}
 	return job.File != "" || len(job.Forced) > 0 || p.ReadOptions ||
-		cuda.Debug(job.Options) || cuda.SelectsProgram(job.Options) || len(nvcc.HostOptions(job.Options)) > 0
+		cmdline.Debug(job.Options) || cmdline.SelectsProgram(job.Options) || len(nvcc.HostOptions(job.Options)) > 0
 }
 
 func absolute(dir string) (string, error) {
@@ -276,9 +277,9 @@ func absolute(dir string) (string, error) {
 func (c *Compiler) seal(p *plan) {
 	job := &p.Job
 	if p.Units == nil {
-		p.Opaque = cuda.Opaque(job.Options)
+		p.Opaque = cmdline.Opaque(job.Options)
 	}
-	if job.File == "" && p.Units == nil && c.node != nil && cuda.Debug(job.Options) {
+	if job.File == "" && p.Units == nil && c.node != nil && cmdline.Debug(job.Options) {
 		kept, err := c.node.dir.KeepFile(job.Name, job.Source)
 		if err != nil { // the tier gives the one warning
 			c.log.Info("debuggers will not find the source", "name", p.Label, "error", err)

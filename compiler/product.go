@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/internal/diagnostic"
 	"github.com/kernelc/kernelc/internal/wire"
 )
 
@@ -59,12 +59,13 @@ func classify(err error) (fault, []string) {
 }
 
 func (f fault) rebuild(texts []string) error {
-	t := append(texts, make([]string, 5)...)
+	var t [5]string
+	copy(t[:], texts)
 	switch i := int(f - faultSentinel); {
 	case f == noFault:
 		return nil
 	case f == faultCompile:
-		return &CompileError{Name: t[0], Log: t[1], Command: t[2], Hint: t[3], Diagnostics: cuda.ParseLog(t[1])}
+		return &CompileError{Name: t[0], Log: t[1], Command: t[2], Hint: t[3], Diagnostics: diagnostic.Parse(t[1])}
 	case f == faultToolchain:
 		return kindError{errors.New(t[0]), &ToolchainError{Problem: t[1], Command: t[2], Output: t[3], Hint: t[4]}}
 	case i >= 0 && i < len(sentinels()):

@@ -3,7 +3,7 @@ package compiler
 import (
 	"io/fs"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
 )
 
 // MaxSourceSize is the most text that one request may hold, in bytes: its

@@ -5,12 +5,13 @@ import (
 	"errors"
 	"os"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/wire"
 )
 
@@ -41,18 +42,18 @@ func TestAPlanReachesItsLeaderWhole(t *testing.T) {
 
 // A change here needs a new version in package collective.
 func TestTasksAndProductsKeepTheirBytes(t *testing.T) {
-	dump := hex.Dump(encodePlans([]*plan{fullPlan()}))
+	dumps := []string{hex.Dump(encodePlans([]*plan{fullPlan()}))}
 	for _, p := range []product{
 		{rank: 1, host: "node01", place: wire.Digest{2}, find: &find{entry: &entry{data: []byte("entry")}, origin: Compiled, unstored: ReasonClock}},
 		{rank: 2, err: &CompileError{Name: "k.cu", Log: "log", Command: "command", Hint: "hint"}},
 		{rank: 3, err: kindError{errors.New("text"), &ToolchainError{Problem: "problem", Command: "command", Output: "output", Hint: "hint"}}},
 		{rank: 4, err: kindError{errors.New("text"), ErrNotCached}},
 	} {
-		dump += "\n" + hex.Dump(p.encode())
+		dumps = append(dumps, hex.Dump(p.encode()))
 	}
 	stored, err := os.ReadFile("testdata/v1-collective.hex")
 	require.NoError(t, err)
-	assert.Equal(t, string(stored), dump)
+	assert.Equal(t, string(stored), strings.Join(dumps, "\n"))
 }
 
 func FuzzTask(f *testing.F) {

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kernelc/kernelc/cache"
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/inputs"
 	"github.com/kernelc/kernelc/internal/wire"
 	"github.com/kernelc/kernelc/nvcc"

@@ -7,7 +7,7 @@ import (
 	"maps"
 
 	"github.com/kernelc/kernelc/cache"
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // VerifyOptions says how thorough Verify is.
@@ -106,7 +106,7 @@ func (c *Compiler) verify(ctx context.Context, r record, opts VerifyOptions, v *
 // its inputs are not all there as they were.
 func (c *Compiler) replay(ctx context.Context, e *entry, was *provenance) *query {
 	p := &plan{Backend: e.artifact.Backend, Label: was.label, Job: was.job}
-	if c.cfg.CacheOnly || p.check() != nil || cuda.SelectsProgram(p.Job.Options) {
+	if c.cfg.CacheOnly || p.check() != nil || cmdline.SelectsProgram(p.Job.Options) {
 		return nil
 	}
 	if p.Job.File != "" {

@@ -10,7 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // Files in a workspace.
@@ -30,7 +31,7 @@ const shellActive = "$`;&|<>()\n"
 // checkOptions refuses the options that nvcc would hand to its shell to
 // evaluate. Those for the preprocessor go around the shell instead.
 func checkOptions(name string, env, options []string) error {
-	parsed, err := cuda.ParseOptions(options)
+	parsed, err := cmdline.Parse(options)
 	if err != nil {
 		return refuse(name, err.Error())
 	}
@@ -117,11 +118,11 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 	a.addTarget(job)
 
 	groups := map[string][][2]string{}
-	options, _ := cuda.ParseOptions(job.Options) // checkOptions has passed
+	options, _ := cmdline.Parse(job.Options) // checkOptions has passed
 	for _, o := range options {
 		switch flag := preprocessorFlag(o.Name); {
 		case flag != "":
-			groups[flag] = append(groups[flag], pairs(flag, cuda.SplitList(o.Value)...)...)
+			groups[flag] = append(groups[flag], pairs(flag, cmdline.SplitList(o.Value)...)...)
 		case o.Name == "compiler-options":
 			a.addHost(o.Passed()...)
 		case o.Name == "device-c", o.Name == "device-w": // to nvcc, unlike NVRTC, these also mean -c
@@ -155,7 +156,7 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 	if !w.direct {
 		a.addDisguise(w)
 	}
-	if len(job.Names) > 0 && (job.Format == PTX || job.Format == LTOIR) { // for the others nvcc asks for it
+	if len(job.Names) > 0 && (job.Format == cuda.PTX || job.Format == cuda.LTOIR) { // for the others nvcc asks for it
 		a.add("-Xcicc", fmt.Sprintf("--gen_device_file_name,%[1]s,--gen_c_file_name,%[1]s.c,--stub_file_name,%[1]s.stub", w.path(renderingFile)))
 	}
 	if t.Scripted {
@@ -171,7 +172,7 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 	if w.viaStdin() {
 		input = stdinPath
 	}
-	if !cuda.Has(job.Options, "x") && !strings.HasSuffix(input, ".cu") {
+	if !cmdline.Has(job.Options, "x") && !strings.HasSuffix(input, ".cu") {
 		a.add("-x", "cu")
 	}
 	a.add("-o", w.path(imageFile), input)
@@ -179,11 +180,11 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 }
 
 // addTarget adds the format and the architectures.
-func (a *arguments) addTarget(job *Job) {
+func (a *arguments) addTarget(job *cuda.Job) {
 	switch job.Format {
-	case Preprocessed:
+	case cuda.Preprocessed:
 		a.add("-E")
-	case LTOIR:
+	case cuda.LTOIR:
 		a.add("-ltoir", "-dlto")
 	default:
 		a.add("-" + string(job.Format))
@@ -191,7 +192,7 @@ func (a *arguments) addTarget(job *Job) {
 	virtual := func(arch string) string { return "compute_" + strings.TrimPrefix(arch, "sm_") }
 	switch first := job.Archs[0]; {
 	case generatesFor(job.Options, virtual(first), first):
-	case cuda.Has(job.Options, "gpu-code"):
+	case cmdline.Has(job.Options, "gpu-code"):
 		a.add("-arch=" + virtual(first))
 	case len(job.Archs) == 1:
 		a.add("-arch=" + first)
@@ -207,7 +208,7 @@ func (a *arguments) addTarget(job *Job) {
 
 // generatesFor reports whether a -gencode among the options mentions one of archs.
 func generatesFor(options []string, archs ...string) bool {
-	parsed, _ := cuda.ParseOptions(options)
+	parsed, _ := cmdline.Parse(options)
 	for _, o := range parsed {
 		words := strings.FieldsFunc(o.Value, func(c rune) bool { return c == '=' || isSpecial(c) })
 		if o.Name == "generate-code" && slices.ContainsFunc(words, func(word string) bool { return slices.Contains(archs, word) }) {
@@ -223,7 +224,7 @@ func generatesFor(options []string, archs ...string) bool {
 func (a *arguments) addDisguise(w *workspace) {
 	name := "kernelc-" + w.plainName()
 	a.add("-Xcicc", "--orig_src_file_name,"+name+",--orig_src_path_name,"+name)
-	if !cuda.Has(w.job.Options, "frandom-seed") {
+	if !cmdline.Has(w.job.Options, "frandom-seed") {
 		// Units that are linked together need different seeds.
 		sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", w.job.Source, w.job.Defines, w.job.Names))
 		a.add("-Xcicc", fmt.Sprint("--frandom-seed,", binary.BigEndian.Uint32(sum[:])>>1))

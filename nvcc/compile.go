@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
+	"github.com/kernelc/kernelc/internal/diagnostic"
 )
 
 // Compile runs nvcc once, under Environ(env).
@@ -29,10 +31,10 @@ import (
 // and job.Forced are looked for in job.Dir and then from 2 on; but a source given
 // as text skips job.Dir if none of its paths is relative.
 //
-// The error is a *CompileError, a *ToolchainError, ErrSwitched or the context's.
-func (t *Toolchain) Compile(ctx context.Context, env []string, job Job) (*Output, error) {
+// The error is a *cuda.CompileError, a *cuda.ToolchainError, ErrSwitched or the context's.
+func (t *Toolchain) Compile(ctx context.Context, env []string, job cuda.Job) (*cuda.Output, error) {
 	if job.Format == "" {
-		job.Format = Cubin
+		job.Format = cuda.Cubin
 	}
 	if err := t.check(env, &job); err != nil {
 		return nil, err
@@ -78,30 +80,30 @@ func (t *Toolchain) Compile(ctx context.Context, env []string, job Job) (*Output
 }
 
 // check refuses, before anything is started, a job that cannot succeed.
-func (t *Toolchain) check(env []string, job *Job) error {
+func (t *Toolchain) check(env []string, job *cuda.Job) error {
 	name := (&workspace{job: job}).name()
 	switch {
-	case !slices.Contains([]Format{Cubin, PTX, Fatbin, LTOIR, Preprocessed}, job.Format):
+	case !slices.Contains([]cuda.Format{cuda.Cubin, cuda.PTX, cuda.Fatbin, cuda.LTOIR, cuda.Preprocessed}, job.Format):
 		return refuse(name, fmt.Sprintf("nvcc has no format %q", job.Format))
 	case len(job.Archs) == 0:
 		return refuse(name, "no architecture was named")
-	case len(job.Archs) > 1 && job.Format != Fatbin:
+	case len(job.Archs) > 1 && job.Format != cuda.Fatbin:
 		return refuse(name, "only a fatbin holds several architectures")
-	case len(job.Names) > 0 && job.Format == Preprocessed:
+	case len(job.Names) > 0 && job.Format == cuda.Preprocessed:
 		return refuse(name, "names cannot be instantiated by preprocessing")
 	}
 	for _, arch := range job.Archs {
 		if !slices.Contains(t.Archs, arch) {
-			return cuda.UnsupportedArch(name, "nvcc "+t.Version, arch, t.Archs)
+			return diagnostic.UnsupportedArch(name, "nvcc "+t.Version, arch, t.Archs)
 		}
 	}
 	return checkOptions(name, env, job.Options)
 }
 
 // collect gathers what a successful run left in the workspace.
-func (t *Toolchain) collect(w *workspace, c command, log string) (*Output, error) {
+func (t *Toolchain) collect(w *workspace, c command, log string) (*cuda.Output, error) {
 	broken := func(problem string, err error) error {
-		return &ToolchainError{
+		return &cuda.ToolchainError{
 			Problem: "nvcc reported success on " + w.name() + ", but " + problem,
 			Command: w.shown(c),
 			Output:  log,
@@ -109,7 +111,7 @@ func (t *Toolchain) collect(w *workspace, c command, log string) (*Output, error
 			Err:     err,
 		}
 	}
-	out := &Output{Log: log}
+	out := &cuda.Output{Log: log}
 	var err error
 	if out.Image, err = os.ReadFile(w.path(imageFile)); err == nil {
 		err = checkImage(w.job.Format, out.Image)
@@ -123,10 +125,10 @@ func (t *Toolchain) collect(w *workspace, c command, log string) (*Output, error
 	if out.Symbols, err = w.symbols(); err != nil {
 		return nil, err
 	}
-	if w.job.Format == Cubin {
+	if w.job.Format == cuda.Cubin {
 		out.Spills = spills(out.Image)
 	}
-	if w.job.Format == Preprocessed {
+	if w.job.Format == cuda.Preprocessed {
 		out.Image = []byte(w.unscratch(string(out.Image)))
 	}
 	return out, nil
@@ -134,7 +136,7 @@ func (t *Toolchain) collect(w *workspace, c command, log string) (*Output, error
 
 // log returns nvcc's output as if the source had been named on its command line.
 func (w *workspace) log(output string) string {
-	if !cuda.Has(w.job.Options, "verbose") {
+	if !cmdline.Has(w.job.Options, "verbose") {
 		output = withoutPlan(output)
 	}
 	output = w.unscratch(output)

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/cubin"
-	"github.com/kernelc/kernelc/internal/cuda"
 	"github.com/kernelc/kernelc/internal/testenv"
 )
 
@@ -29,7 +29,7 @@ const twice = "#pragma once\n#include <assert.h>\nstatic __device__ int twice(in
 func TestFileGivesTheBytesOfPlainNVCC(t *testing.T) {
 	t.Parallel()
 	eachToolkit(t, func(t *testing.T, toolchain *Toolchain) {
-		for format, args := range map[Format][]string{Cubin: {"-cubin"}, PTX: {"-ptx"}, Fatbin: {"-fatbin"}, LTOIR: {"-ltoir", "-dlto"}} {
+		for format, args := range map[cuda.Format][]string{cuda.Cubin: {"-cubin"}, cuda.PTX: {"-ptx"}, cuda.Fatbin: {"-fatbin"}, cuda.LTOIR: {"-ltoir", "-dlto"}} {
 			job := fileJob(t, format, "my src/k.cu", saxpy+revealing)
 			testenv.WriteFile(t, filepath.Join(job.Dir, "inc/h.h"), twice)
 			job.Include, job.Defines, job.Options = []string{"inc"}, []string{"A=1"}, []string{"-lineinfo"}
@@ -50,9 +50,9 @@ func TestTextGivesTheSameBytesInAnyScratchDirectory(t *testing.T) {
 	t.Parallel()
 	toolchain := realToolchain(t)
 	for _, c := range []struct {
-		format  Format
+		format  cuda.Format
 		options []string
-	}{{Cubin, nil}, {Cubin, []string{"-G"}}, {LTOIR, nil}, {Fatbin, []string{"-lineinfo", "-no-compress"}}, {Preprocessed, nil}} {
+	}{{cuda.Cubin, nil}, {cuda.Cubin, []string{"-G"}}, {cuda.LTOIR, nil}, {cuda.Fatbin, []string{"-lineinfo", "-no-compress"}}, {cuda.Preprocessed, nil}} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()
 			job := textJob(t, c.format, revealing+"static __global__ void base(const char **p) { *p = __BASE_FILE__; }\n")
@@ -69,7 +69,7 @@ func TestTextGivesTheSameBytesInAnyScratchDirectory(t *testing.T) {
 
 func TestDebugInformationNamesTheKeptSource(t *testing.T) {
 	t.Parallel()
-	job := textJob(t, PTX, saxpy+"__global__ void k() { int unused; }")
+	job := textJob(t, cuda.PTX, saxpy+"__global__ void k() { int unused; }")
 	job.Options, job.SourcePath = []string{"-lineinfo"}, testenv.WriteFile(t, filepath.Join(t.TempDir(), "kept.cu"), string(job.Source))
 	out := compile(t, realToolchain(t), job)
 	assert.Contains(t, string(out.Image), strconv.Quote(job.SourcePath))
@@ -78,7 +78,7 @@ func TestDebugInformationNamesTheKeptSource(t *testing.T) {
 
 func TestIncludesOfTextAreSearchedInTheDocumentedOrder(t *testing.T) {
 	t.Parallel()
-	job := textJob(t, Preprocessed, `#include "a.h"
+	job := textJob(t, cuda.Preprocessed, `#include "a.h"
 #include <b.h>
 #include "c.h"
 #include "d.h"
@@ -106,7 +106,7 @@ func TestIncludesOfTextAreSearchedInTheDocumentedOrder(t *testing.T) {
 
 func TestFatbinReportsTheHeadersOfEveryArchitecture(t *testing.T) {
 	t.Parallel()
-	job := fileJob(t, Fatbin, "k.cu", "#if __CUDA_ARCH__ == 800\n#include \"80.h\"\n#else\n#include \"90.h\"\n#endif\n")
+	job := fileJob(t, cuda.Fatbin, "k.cu", "#if __CUDA_ARCH__ == 800\n#include \"80.h\"\n#else\n#include \"90.h\"\n#endif\n")
 	job.Archs, job.Options = []string{"sm_80", "sm_90a"}, []string{"-no-compress"}
 	testenv.WriteFile(t, filepath.Join(job.Dir, "80.h"), "__global__ void ampere() {}")
 	testenv.WriteFile(t, filepath.Join(job.Dir, "90.h"), `__global__ void hopper() { asm volatile("wgmma.fence.sync.aligned;"); }`)
@@ -123,10 +123,10 @@ func TestUsersTextStaysText(t *testing.T) {
 	literal := cString(odd)
 	source := "#include \"h.h\"\n#include <s.h>\nstatic_assert(SUM == 3 && sizeof(TEXT) == sizeof(" + literal + ") && HOST == 4, \"\");\n" + saxpy
 
-	for name, job := range map[string]Job{
-		"text":              textJob(t, PTX, source),
-		"file":              fileJob(t, Fatbin, odd+".cu", source),
-		"working directory": fileJob(t, PTX, odd+"/k.cu", source),
+	for name, job := range map[string]cuda.Job{
+		"text":              textJob(t, cuda.PTX, source),
+		"file":              fileJob(t, cuda.Fatbin, odd+".cu", source),
+		"working directory": fileJob(t, cuda.PTX, odd+"/k.cu", source),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -154,16 +154,16 @@ func TestOptionsThatAShellWouldEvaluateAreRefused(t *testing.T) {
 	t.Parallel()
 	toolchain := realToolchain(t)
 	for _, options := range [][]string{{"-Xptxas", "-v;touch ran"}, {"-ccbin", "`touch ran`"}, {"--frandom-seed=$(touch ran)"}} {
-		job := textJob(t, Cubin, saxpy)
+		job := textJob(t, cuda.Cubin, saxpy)
 		job.Options = options
-		assert.ErrorContains(t, failure[*CompileError](t, toolchain, job), "to a shell")
+		assert.ErrorContains(t, failure[*cuda.CompileError](t, toolchain, job), "to a shell")
 		assert.NoFileExists(t, filepath.Join(job.Dir, "ran"))
 	}
 }
 
 func TestDeviceCMeansWhatItDoesToNVRTC(t *testing.T) {
 	t.Parallel()
-	job := textJob(t, Cubin, "extern __device__ void elsewhere();\n__global__ void k() { elsewhere(); }")
+	job := textJob(t, cuda.Cubin, "extern __device__ void elsewhere();\n__global__ void k() { elsewhere(); }")
 	job.Options = []string{"-dc"}
 	assert.Contains(t, string(compile(t, realToolchain(t), job).Image), "_Z9elsewherev")
 }
@@ -172,9 +172,9 @@ func TestByteOrderMarkCRLFAndAnyExtensionWork(t *testing.T) {
 	t.Parallel()
 	const source = "\xef\xbb\xbf#include \"h.h\"\r\n__global__ void k(int *p) {\r\n*p = V; int unused;\r\n}\r\n// no newline \\"
 	toolchain := realToolchain(t)
-	text := textJob(t, PTX, source)
+	text := textJob(t, cuda.PTX, source)
 	text.Name, text.Names = "k.txt", []string{"k"}
-	for _, job := range []Job{text, fileJob(t, PTX, "k.txt", source)} {
+	for _, job := range []cuda.Job{text, fileJob(t, cuda.PTX, "k.txt", source)} {
 		job.Headers = map[string][]byte{"h.h": []byte("\xef\xbb\xbf#define V 7\r\n")}
 		out := compile(t, toolchain, job)
 		assert.Contains(t, string(out.Image), ".entry _Z1kPi")
@@ -206,9 +206,9 @@ func TestNamesAreInstantiatedAndResolved(t *testing.T) {
 		"&ns::zero<int>":                      "_ZN2ns4zeroIiEE",
 	}
 	eachToolkit(t, func(t *testing.T, toolchain *Toolchain) {
-		fat := textJob(t, Fatbin, templates)
+		fat := textJob(t, cuda.Fatbin, templates)
 		fat.Archs = []string{"sm_80", "sm_90"}
-		for _, job := range []Job{fileJob(t, Cubin, "kernel.cu", templates), textJob(t, LTOIR, templates), fat} {
+		for _, job := range []cuda.Job{fileJob(t, cuda.Cubin, "kernel.cu", templates), textJob(t, cuda.LTOIR, templates), fat} {
 			job.Names = []string{"hidden"}
 			for name := range want {
 				job.Names = append(job.Names, name)
@@ -216,7 +216,7 @@ func TestNamesAreInstantiatedAndResolved(t *testing.T) {
 			out := compile(t, toolchain, job)
 			assert.Subset(t, out.Symbols, want)
 			assert.Empty(t, out.Log)
-			if job.Format == Cubin {
+			if job.Format == cuda.Cubin {
 				for _, symbol := range out.Symbols {
 					assert.Contains(t, string(out.Image), "\x00"+symbol+"\x00")
 				}
@@ -233,9 +233,9 @@ func TestNamingATemplateGivesTheCubinOfAnExplicitInstantiation(t *testing.T) {
 	t.Parallel()
 	const source = "template <int N> __global__ void k(float *x) { x[threadIdx.x] *= N; }\n"
 	toolchain := realToolchain(t)
-	job := fileJob(t, Cubin, "k.cu", source+"template __global__ void k<3>(float *);")
+	job := fileJob(t, cuda.Cubin, "k.cu", source+"template __global__ void k<3>(float *);")
 	want, _ := plainNVCC(t, toolchain, job.Dir, "-cubin", "-arch=sm_90", "k.cu")
-	job = textJob(t, Cubin, source)
+	job = textJob(t, cuda.Cubin, source)
 	job.Names = []string{"k<3>"}
 	assert.Equal(t, sha256.Sum256(want), sha256.Sum256(compile(t, toolchain, job).Image))
 }
@@ -244,9 +244,9 @@ func TestAWrongNameIsACompileError(t *testing.T) {
 	t.Parallel()
 	toolchain := realToolchain(t)
 	for _, name := range []string{"absent<int>", "(0)", "host"} {
-		job := textJob(t, PTX, saxpy+"void host() {}")
+		job := textJob(t, cuda.PTX, saxpy+"void host() {}")
 		job.Names = []string{name}
-		assert.ErrorContains(t, failure[*CompileError](t, toolchain, job), name)
+		assert.ErrorContains(t, failure[*cuda.CompileError](t, toolchain, job), name)
 	}
 }
 
@@ -260,7 +260,7 @@ func TestSpillsAreThoseThatPtxasReports(t *testing.T) {
 }`
 	eachToolkit(t, func(t *testing.T, toolchain *Toolchain) {
 		for _, arch := range []string{"sm_75", "sm_120"} {
-			job := textJob(t, Cubin, source)
+			job := textJob(t, cuda.Cubin, source)
 			job.Archs, job.Options = []string{arch}, []string{"-Xptxas", "-v"}
 			out := compile(t, toolchain, job)
 			m := regexp.MustCompile(`for greedy\n.* (\d+) bytes spill stores, (\d+) bytes spill loads`).FindStringSubmatch(out.Log)
@@ -274,7 +274,7 @@ func TestSpillsAreThoseThatPtxasReports(t *testing.T) {
 
 func BenchmarkCompile(b *testing.B) {
 	toolchain := realToolchain(b)
-	job := fileJob(b, Cubin, "k.cu", saxpy)
+	job := fileJob(b, cuda.Cubin, "k.cu", saxpy)
 	b.Run("kernelc", func(b *testing.B) {
 		for b.Loop() {
 			compile(b, toolchain, job)

@@ -7,7 +7,7 @@
 // Every child gets the environment of [Environ], descriptors 0 to 2, default
 // signal handling and a private scratch directory. It dies, with all that it
 // started, when its context ends or this process dies. Its exit status is known
-// even in a program that ignores SIGCHLD. No text of a [Job] is evaluated by
+// even in a program that ignores SIGCHLD. No text of a job is evaluated by
 // the shell through which nvcc starts its tools.
 //
 // All functions and methods are safe for concurrent use. The package needs
@@ -16,36 +16,7 @@
 // out, so it should treat that call like any other.
 package nvcc
 
-import (
-	"errors"
-
-	"github.com/kernelc/kernelc/internal/cuda"
-)
-
-// The types that both back ends share.
-type (
-	// Job describes one compile.
-	Job = cuda.Job
-	// Output is the result of a compile.
-	Output = cuda.Output
-	// Format is the kind of image that a compile produces.
-	Format = cuda.Format
-	// Program is a file of a toolchain whose content shapes the output.
-	Program = cuda.Program
-	// CompileError reports that the compiler refused a source or its options.
-	CompileError = cuda.CompileError
-	// ToolchainError reports that the machine is at fault and not the source.
-	ToolchainError = cuda.ToolchainError
-)
-
-// The formats.
-const (
-	Cubin        = cuda.Cubin
-	PTX          = cuda.PTX
-	Fatbin       = cuda.Fatbin
-	LTOIR        = cuda.LTOIR
-	Preprocessed = cuda.Preprocessed
-)
+import "errors"
 
 var (
 	// ErrNotFound means that discovery found no nvcc.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // callersVariable lists, like PATH, the programs named nvcc that kernelc has
@@ -94,7 +94,7 @@ func SearchDirs(env []string) (plain, system []string) {
 // HostOptions returns those of a job's options that change which programs run
 // or the system's include path. Resolve and Identify need them.
 func HostOptions(options []string) []string {
-	parsed, _ := cuda.ParseOptions(options) // Compile reports an incomplete option
+	parsed, _ := cmdline.Parse(options) // Compile reports an incomplete option
 	var host []string
 	for _, o := range parsed {
 		if o.Name == "compiler-bindir" {

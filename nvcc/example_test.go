@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/nvcc"
 )
 
@@ -19,12 +20,12 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	out, err := toolchain.Compile(ctx, env, nvcc.Job{
+	out, err := toolchain.Compile(ctx, env, cuda.Job{
 		Name:   "fill.cu",
 		Source: []byte(`template <class T> __global__ void fill(T *x, T v) { x[threadIdx.x] = v; }`),
 		Names:  []string{"fill<float>"},
 		Archs:  []string{"sm_90"},
-		Format: nvcc.Cubin,
+		Format: cuda.Cubin,
 	})
 	if err != nil {
 		log.Fatal(err)

@@ -5,19 +5,20 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/diagnostic"
 )
 
 // refuse returns the error for a job that is wrong in a way that nvcc does not report.
-func refuse(name, message string) *CompileError {
+func refuse(name, message string) *cuda.CompileError {
 	if name == "" {
 		name = "the source"
 	}
-	return &CompileError{Name: name, Log: message, Diagnostics: []cuda.Diagnostic{{Severity: cuda.SeverityError, Message: message}}}
+	return &cuda.CompileError{Name: name, Log: message, Diagnostics: []cuda.Diagnostic{{Severity: cuda.SeverityError, Message: message}}}
 }
 
-func scratchError(scratch string, err error) *ToolchainError {
-	return &ToolchainError{
+func scratchError(scratch string, err error) *cuda.ToolchainError {
+	return &cuda.ToolchainError{
 		Problem: "nvcc cannot write its scratch files in " + filepath.Dir(scratch),
 		Hint:    "free some space there, or set TMPDIR to another directory",
 		Err:     err,
@@ -27,7 +28,7 @@ func scratchError(scratch string, err error) *ToolchainError {
 // failure tells the machine's faults from the source's. r holds the log as
 // users should see it.
 func (w *workspace) failure(r result, command string) error {
-	diagnostics := cuda.ParseLog(r.output)
+	diagnostics := diagnostic.Parse(r.output)
 	said := func(phrases ...string) bool {
 		// Quoted source is indented, and may say anything.
 		for line := range strings.Lines(r.output) {
@@ -37,7 +38,7 @@ func (w *workspace) failure(r result, command string) error {
 		}
 		return false
 	}
-	machine := &ToolchainError{Err: r.err()}
+	machine := &cuda.ToolchainError{Err: r.err()}
 	switch {
 	case r.signal() != 0, said("signal terminated program"):
 		machine.Problem = "the compiler died on " + w.name()
@@ -53,7 +54,7 @@ func (w *workspace) failure(r result, command string) error {
 		machine.Problem = "nvcc failed on " + w.name() + " without reporting an error"
 		machine.Hint = "run the command by hand, or `kernelc doctor`"
 	default:
-		e := &CompileError{Name: w.name(), Diagnostics: diagnostics, Log: r.output, Command: command}
+		e := &cuda.CompileError{Name: w.name(), Diagnostics: diagnostics, Log: r.output, Command: command}
 		if said(": No such file or directory", "' file not found") {
 			e.Hint = "add the header's directory with -I"
 		}

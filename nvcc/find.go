@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kernelc/kernelc/cuda"
 	"golang.org/x/sys/unix"
 )
 
@@ -35,7 +36,7 @@ func Find(path string, env []string) (string, error) {
 		return found, nil
 	}
 	host, _ := os.Hostname() // only for the message
-	return "", &ToolchainError{
+	return "", &cuda.ToolchainError{
 		Problem: "nvcc not found on " + host + ": looked in KERNELC_NVCC, CUDA_HOME, CUDA_PATH, PATH and " + defaultToolkit,
 		Hint:    "set KERNELC_NVCC or load a CUDA module",
 		Err:     ErrNotFound,
@@ -56,7 +57,7 @@ func findNamed(name string, env, callers []string) (string, error) {
 		err = checkExecutable(path)
 	}
 	if err != nil {
-		return "", &ToolchainError{
+		return "", &cuda.ToolchainError{
 			Problem: "cannot use " + name + " as nvcc",
 			Hint:    "set KERNELC_NVCC to a CUDA toolkit's bin/nvcc, or unset it",
 			Err:     err,

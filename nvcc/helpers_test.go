@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/testenv"
 )
 
@@ -59,12 +60,12 @@ if [ "$1" = -cubin ]; then
 `+body+"\nfi"))
 }
 
-func textJob(t testing.TB, format Format, source string) Job {
+func textJob(t testing.TB, format cuda.Format, source string) cuda.Job {
 	t.Helper()
-	return Job{Dir: t.TempDir(), Name: "kernel.cu", Source: []byte(source), Archs: []string{"sm_90"}, Format: format}
+	return cuda.Job{Dir: t.TempDir(), Name: "kernel.cu", Source: []byte(source), Archs: []string{"sm_90"}, Format: format}
 }
 
-func fileJob(t testing.TB, format Format, file, source string) Job {
+func fileJob(t testing.TB, format cuda.Format, file, source string) cuda.Job {
 	t.Helper()
 	job := textJob(t, format, source)
 	job.File = file
@@ -72,14 +73,14 @@ func fileJob(t testing.TB, format Format, file, source string) Job {
 	return job
 }
 
-func compile(t testing.TB, toolchain *Toolchain, job Job, env ...string) *Output {
+func compile(t testing.TB, toolchain *Toolchain, job cuda.Job, env ...string) *cuda.Output {
 	t.Helper()
 	out, err := toolchain.Compile(context.Background(), environ(env...), job)
 	require.NoError(t, err)
 	return out
 }
 
-func failure[E error](t testing.TB, toolchain *Toolchain, job Job, env ...string) E {
+func failure[E error](t testing.TB, toolchain *Toolchain, job cuda.Job, env ...string) E {
 	t.Helper()
 	_, err := toolchain.Compile(context.Background(), environ(env...), job)
 	var typed E
@@ -106,7 +107,7 @@ func readFile(t testing.TB, path string) string {
 }
 
 // usersFiles returns the files that a compile read outside the toolchain's directories.
-func usersFiles(toolchain *Toolchain, out *Output) []string {
+func usersFiles(toolchain *Toolchain, out *cuda.Output) []string {
 	var files []string
 next:
 	for _, file := range out.Read {

@@ -5,6 +5,7 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"errors"
+	"github.com/kernelc/kernelc/cuda"
 )
 
 const (
@@ -14,21 +15,21 @@ const (
 
 // checkImage catches a compiler that reported success without writing all of
 // its output, as happens on a full disk.
-func checkImage(format Format, image []byte) error {
+func checkImage(format cuda.Format, image []byte) error {
 	if len(image) == 0 {
 		return errors.New("it is empty")
 	}
 	whole := true
 	switch format {
-	case Cubin:
+	case cuda.Cubin:
 		whole = isWholeELF(image)
-	case PTX:
+	case cuda.PTX:
 		whole = isWholePTX(image)
-	case Fatbin:
+	case cuda.Fatbin:
 		whole = isWholeFatbin(image)
-	case LTOIR:
+	case cuda.LTOIR:
 		whole = bytes.HasPrefix(image, []byte(ltoirMagic)) && len(image) > 48
-	case Preprocessed:
+	case cuda.Preprocessed:
 		whole = bytes.HasSuffix(image, []byte("\n"))
 	}
 	if !whole {

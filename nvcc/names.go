@@ -2,6 +2,7 @@ package nvcc
 
 import (
 	"fmt"
+	"github.com/kernelc/kernelc/cuda"
 	"regexp"
 	"strconv"
 	"strings"
@@ -41,7 +42,7 @@ func (w *workspace) symbols() (map[string]string, error) {
 	}
 	renderings, err := w.kept(".gpu")
 	if len(renderings) == 0 {
-		return nil, &ToolchainError{Problem: "cicc did not report the names", Hint: "use the nvrtc back end", Err: err}
+		return nil, &cuda.ToolchainError{Problem: "cicc did not report the names", Hint: "use the nvrtc back end", Err: err}
 	}
 	found := parseSymbols(renderings[0])
 	symbols := make(map[string]string, len(w.job.Names))

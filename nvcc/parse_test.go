@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/stretchr/testify/assert"
 )
 
@@ -55,7 +56,7 @@ func FuzzToolOutput(f *testing.F) {
 		parseHostReport(text, "/scratch")
 		parseSymbols(text)
 		countSpills([]byte(text), spillOffsets([]byte(text)))
-		for _, format := range []Format{Cubin, PTX, Fatbin, LTOIR} {
+		for _, format := range []cuda.Format{cuda.Cubin, cuda.PTX, cuda.Fatbin, cuda.LTOIR} {
 			_ = checkImage(format, []byte(text))
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"github.com/kernelc/kernelc/cuda"
 	"os"
 	"path/filepath"
 	"slices"
@@ -117,7 +118,7 @@ func ask(ctx context.Context, c command, understood func(result) bool) error {
 }
 
 func unidentified(c command, r result) error {
-	e := &ToolchainError{
+	e := &cuda.ToolchainError{
 		Problem: "cannot identify the toolchain of " + c.args[0],
 		Command: c.String(),
 		Output:  strings.ToValidUTF8(r.output, "?"),
@@ -164,7 +165,7 @@ func (p *probe) resolve(ctx context.Context) (*resolved, error) {
 		if checkExecutable(path) == nil {
 			r.programs[role] = path
 		} else if role != roleFatbinary { // a toolkit cut down for cubins may lack it
-			return nil, &ToolchainError{
+			return nil, &cuda.ToolchainError{
 				Problem: fmt.Sprintf("%s needs %s, which is missing or not executable", p.nvcc, r.steps[role][0]),
 				Hint:    "install the whole CUDA compiler and gcc, or load their modules",
 			}

@@ -3,6 +3,7 @@ package nvcc
 import (
 	"errors"
 	"fmt"
+	"github.com/kernelc/kernelc/cuda"
 	"os"
 	"path/filepath"
 	"strings"
@@ -26,7 +27,7 @@ func makeScratchIn(parents ...string) (string, error) {
 		}
 		failures = append(failures, fmt.Errorf("%s: %w", parent, err))
 	}
-	return "", &ToolchainError{
+	return "", &cuda.ToolchainError{
 		Problem: "nvcc has no scratch directory",
 		Hint:    "set TMPDIR to a writable directory",
 		Err:     errors.Join(failures...),

@@ -12,12 +12,13 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // workspace is the scratch directory of one compile.
 type workspace struct {
-	job  *Job
+	job  *cuda.Job
 	root string
 	// direct means that nvcc is given the job's own file, as on a command line.
 	// Otherwise it is given a file in memoryDir that holds or includes the source.
@@ -45,7 +46,7 @@ func (w *workspace) input() string {
 // viaStdin reports whether nvcc must reach the input through its standard input:
 // a fatbin with debug information records the path that nvcc was given.
 func (w *workspace) viaStdin() bool {
-	return !w.direct && w.job.Format == Fatbin && cuda.Debug(w.job.Options)
+	return !w.direct && w.job.Format == cuda.Fatbin && cmdline.Debug(w.job.Options)
 }
 
 // dir returns the directory in which nvcc runs. LTO-IR and debug information
@@ -55,7 +56,7 @@ func (w *workspace) dir(env []string) string {
 	plain, system := SearchDirs(env)
 	paths := slices.Concat(job.Include, job.SystemInclude, job.Forced, plain, system)
 	flags := getenv(env, "NVCC_PREPEND_FLAGS") + getenv(env, "NVCC_APPEND_FLAGS")
-	if job.File != "" || flags != "" || cuda.Opaque(job.Options) != "" ||
+	if job.File != "" || flags != "" || cmdline.Opaque(job.Options) != "" ||
 		slices.ContainsFunc(paths, func(path string) bool { return !filepath.IsAbs(path) }) {
 		return job.Dir
 	}
@@ -74,7 +75,7 @@ func (w *workspace) plainName() string {
 	return strings.TrimLeft(name, "-")
 }
 
-func newWorkspace(env []string, job *Job) (*workspace, error) {
+func newWorkspace(env []string, job *cuda.Job) (*workspace, error) {
 	for name := range job.Headers {
 		if !fs.ValidPath(name) || name == "." {
 			return nil, refuse(job.Name, fmt.Sprintf("header name %q is not a relative slash path without . and ..", name))

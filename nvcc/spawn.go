@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/kballard/go-shellquote"
+	"github.com/kernelc/kernelc/cuda"
 	"golang.org/x/sys/unix"
 )
 
@@ -94,7 +95,7 @@ func (c command) run(ctx context.Context) (result, error) {
 }
 
 func (c command) cannotStart(err error) error {
-	return &ToolchainError{
+	return &cuda.ToolchainError{
 		Problem: "cannot start " + c.args[0],
 		Command: c.String(),
 		Hint:    "check the working directory, and the limits on processes, open files and memory",

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -54,9 +55,9 @@ func TestOutcomesAreRightWhenSIGCHLDIsIgnored(t *testing.T) {
 	require.ErrorIs(t, exec.CommandContext(t.Context(), "true").Run(), syscall.ECHILD)
 	toolchain := realToolchain(t)
 	assert.NotEmpty(t, toolchain.Version)
-	compile(t, toolchain, textJob(t, Cubin, saxpy))
-	assert.Contains(t, failure[*CompileError](t, toolchain, textJob(t, Cubin, "#error stop")).Log, "stop")
-	assert.ErrorContains(t, failure[*ToolchainError](t, onCompile(t, "exit 5"), textJob(t, Cubin, saxpy)), "exit status 5")
+	compile(t, toolchain, textJob(t, cuda.Cubin, saxpy))
+	assert.Contains(t, failure[*cuda.CompileError](t, toolchain, textJob(t, cuda.Cubin, "#error stop")).Log, "stop")
+	assert.ErrorContains(t, failure[*cuda.ToolchainError](t, onCompile(t, "exit 5"), textJob(t, cuda.Cubin, saxpy)), "exit status 5")
 
 	var all sync.WaitGroup
 	for i := range 100 {
@@ -104,9 +105,9 @@ func TestChildrenRunOnTheJobsCPUs(t *testing.T) {
 	for !before.IsSet(cpu) {
 		cpu++
 	}
-	job := textJob(t, Cubin, saxpy)
+	job := textJob(t, cuda.Cubin, saxpy)
 	job.CPUs = []int{cpu}
-	e := failure[*ToolchainError](t, onCompile(t, "grep Cpus_allowed_list /proc/self/status; exit 1"), job)
+	e := failure[*cuda.ToolchainError](t, onCompile(t, "grep Cpus_allowed_list /proc/self/status; exit 1"), job)
 	assert.Equal(t, "Cpus_allowed_list:\t"+strconv.Itoa(cpu)+"\n", e.Output)
 	require.NoError(t, unix.SchedGetaffinity(0, &after))
 	assert.Equal(t, before, after)
@@ -140,7 +141,7 @@ func killAndWatch(t *testing.T, dir string, kill func()) {
 func TestTheWholeTreeDiesWithTheContext(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	toolchain, job := stalling(t, dir), textJob(t, Cubin, saxpy)
+	toolchain, job := stalling(t, dir), textJob(t, cuda.Cubin, saxpy)
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error, 1)
 	go func() {
@@ -154,7 +155,7 @@ func TestTheWholeTreeDiesWithTheContext(t *testing.T) {
 func TestTheWholeTreeDiesWithItsParent(t *testing.T) {
 	t.Parallel()
 	if dir := os.Getenv(childVariable); dir != "" {
-		compile(t, stalling(t, dir), textJob(t, Cubin, saxpy), "TMPDIR="+dir)
+		compile(t, stalling(t, dir), textJob(t, cuda.Cubin, saxpy), "TMPDIR="+dir)
 		return
 	}
 	dir := t.TempDir()
@@ -176,5 +177,5 @@ func TestScratchMayForbidExecution(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, unix.Mount("tmpfs", dir, "tmpfs", unix.MS_NOEXEC, ""))
 	defer func() { assert.NoError(t, unix.Unmount(dir, 0)) }()
-	compile(t, identify(t, realToolchain(t).Path, "TMPDIR="+dir), textJob(t, Cubin, saxpy), "TMPDIR="+dir)
+	compile(t, identify(t, realToolchain(t).Path, "TMPDIR="+dir), textJob(t, cuda.Cubin, saxpy), "TMPDIR="+dir)
 }

@@ -6,7 +6,7 @@ import (
 	"encoding/binary"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
 )
 
 // spills counts, by function, the spills that ptxas marked in a whole cubin. They

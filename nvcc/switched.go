@@ -2,6 +2,7 @@ package nvcc
 
 import (
 	"context"
+	"github.com/kernelc/kernelc/cuda"
 	"slices"
 	"strings"
 )
@@ -9,7 +10,7 @@ import (
 // checkWrapper returns ErrSwitched if a compile ran something other than what t
 // describes. Its own account under --verbose usually settles that; where the
 // job's options blur it, or the host compiler is the wrapper, Resolve does.
-func (t *Toolchain) checkWrapper(ctx context.Context, env []string, job *Job, ran plan, args []string) error {
+func (t *Toolchain) checkWrapper(ctx context.Context, env []string, job *cuda.Job, ran plan, args []string) error {
 	if ran.variables["_HERE_"] != "" && !slices.Equal(ran.location(), t.Location) {
 		return ErrSwitched
 	}
@@ -42,7 +43,7 @@ func (t *Toolchain) explains(ran plan, args []string) bool {
 			continue
 		}
 		path, _ := lookPath(ran.steps[role][0], ran.variables["PATH"])
-		if !slices.Contains(t.Programs, Program{Role: role, Path: path}) {
+		if !slices.Contains(t.Programs, cuda.Program{Role: role, Path: path}) {
 			return false
 		}
 		var actual []string

@@ -12,7 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // Toolchain describes what one nvcc really runs. It is plain data, which
@@ -25,7 +26,7 @@ type Toolchain struct {
 	Version string
 	// Programs are the files whose content shapes the output. Wrappers of nvcc
 	// and of the host compiler are not among them: they count by what they do.
-	Programs []Program
+	Programs []cuda.Program
 	// Settings are the options that the programs get whatever the job, a
 	// wrapper's included. They are free of the toolkit's own location.
 	Settings []string
@@ -129,7 +130,7 @@ func realNVCC(dir string) string {
 }
 
 func (t *Toolchain) addProgram(role, path string) {
-	t.Programs = append(t.Programs, Program{Role: role, Path: path})
+	t.Programs = append(t.Programs, cuda.Program{Role: role, Path: path})
 }
 
 func (t *Toolchain) addTools(r *resolved) {
@@ -181,11 +182,11 @@ func scriptOptions(path string) []string {
 		if _, value, ok := strings.Cut(word, "_FLAGS="); ok {
 			word = value
 		}
-		parsed, _ := cuda.ParseOptions([]string{word, "1"}) // with a value to spare, it cannot fail
+		parsed, _ := cmdline.Parse([]string{word, "1"}) // with a value to spare, it cannot fail
 		o := parsed[0]
 		// Words such as -e, -x and -lt are more likely the shell's.
 		shells := len(word) <= 2 || o.Name == "library"
-		if !shells && (preprocessorFlag(o.Name) != "" || cuda.Opaque(o.Words) == "") {
+		if !shells && (preprocessorFlag(o.Name) != "" || cmdline.Opaque(o.Words) == "") {
 			options = append(options, "wrapper: "+word)
 		}
 	}

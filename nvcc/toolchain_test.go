@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/testenv"
 )
 
@@ -150,7 +151,7 @@ func TestLinksAndNoisyWrappersHaveTheIdentityOfTheRealNVCC(t *testing.T) {
 			assert.Equal(t, want, identity(toolchain))
 			assert.Equal(t, !strings.HasPrefix(name, "link"), toolchain.Scripted)
 			assert.Contains(t, toolchain.Watch, path)
-			compile(t, toolchain, textJob(t, Preprocessed, saxpy))
+			compile(t, toolchain, textJob(t, cuda.Preprocessed, saxpy))
 		})
 	}
 }
@@ -164,7 +165,7 @@ func TestAnUnidentifiableNVCCIsAnErrorThatShowsTheEvidence(t *testing.T) {
 	} {
 		path := wrapper(t, body)
 		_, err := Identify(t.Context(), path, environ(), nil)
-		var e *ToolchainError
+		var e *cuda.ToolchainError
 		require.ErrorAs(t, err, &e)
 		for _, text := range append(evidence, path+" --dryrun") {
 			assert.ErrorContains(t, e, text)
@@ -192,7 +193,7 @@ func TestAWrapperMayChooseItsToolkitByCUDAHome(t *testing.T) {
 	assert.True(t, strings.HasPrefix(toolchain.Version, "12."), toolchain.Version)
 	assert.Equal(t, toolchain.Fingerprint, fingerprint(t, path, older))
 	assert.NotEqual(t, toolchain.Fingerprint, fingerprint(t, path, newer))
-	_, err := toolchain.Compile(t.Context(), environ(newer), textJob(t, Preprocessed, saxpy))
+	_, err := toolchain.Compile(t.Context(), environ(newer), textJob(t, cuda.Preprocessed, saxpy))
 	assert.ErrorIs(t, err, ErrSwitched)
 }
 
@@ -214,7 +215,7 @@ func TestAWrapperThatChangesItsOptionsIsNoticed(t *testing.T) {
 			require.True(t, toolchain.Scripted)
 			testenv.WriteFile(t, flags, c.after)
 			assert.NotEqual(t, toolchain.Fingerprint, fingerprint(t, path, env...))
-			_, err := toolchain.Compile(t.Context(), environ(env...), textJob(t, Cubin, saxpy))
+			_, err := toolchain.Compile(t.Context(), environ(env...), textJob(t, cuda.Cubin, saxpy))
 			assert.ErrorIs(t, err, ErrSwitched)
 		})
 	}
@@ -228,7 +229,7 @@ func TestOneCompileIsOneCallAndNoProbeLooksLikeOne(t *testing.T) {
 	require.NoError(t, os.Remove(path+".log"))
 
 	fingerprint(t, path)
-	job := fileJob(t, Cubin, "k.cu", saxpy)
+	job := fileJob(t, cuda.Cubin, "k.cu", saxpy)
 	job.Defines, job.Include = []string{"A=1"}, []string{"inc"}
 	out := compile(t, toolchain, job)
 	job.Names, job.Defines = []string{"saxpy"}, []string{"A=1 + 2"}

@@ -13,11 +13,12 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/diagnostic"
 )
 
 // Compile compiles job.Source. When ctx ends it returns at once; the compiler
-// stops where it next can. The error is a *CompileError, a *ToolchainError or
+// stops where it next can. The error is a *cuda.CompileError, a *cuda.ToolchainError or
 // the context's.
 //
 // #include "x" looks first in the directory of the file that holds it, and then
@@ -39,7 +40,7 @@ import (
 // Where sources begin with the same heavy #include lines, such as CUB's, the
 // second compile precompiles them for the rest. more says that such variants of
 // job are on their way, so that the first should. The output is the same.
-func (l *Library) Compile(ctx context.Context, job Job, more bool) (*Output, error) {
+func (l *Library) Compile(ctx context.Context, job cuda.Job, more bool) (*cuda.Output, error) {
 	p, err := l.plan(&job)
 	if err != nil {
 		return nil, err
@@ -50,7 +51,7 @@ func (l *Library) Compile(ctx context.Context, job Job, more bool) (*Output, err
 			return nil, err
 		}
 	}
-	if job.Format == Fatbin {
+	if job.Format == cuda.Fatbin {
 		return merge(parts)
 	}
 	return parts[0].Output, nil
@@ -58,14 +59,14 @@ func (l *Library) Compile(ctx context.Context, job Job, more bool) (*Output, err
 
 // A plan is a job in NVRTC's terms, for any architecture.
 type plan struct {
-	job *Job
+	job *cuda.Job
 	// shown is the source's name in errors.
 	shown string
 	unit  unit
 	translation
 }
 
-func (l *Library) plan(job *Job) (*plan, error) {
+func (l *Library) plan(job *cuda.Job) (*plan, error) {
 	p := &plan{job: job, shown: cmp.Or(job.File, job.Name, "kernel.cu")}
 	if err := l.check(job, p.shown); err != nil {
 		return nil, err
@@ -92,16 +93,16 @@ func (l *Library) plan(job *Job) (*plan, error) {
 	return p, nil
 }
 
-func (l *Library) check(job *Job, name string) error {
+func (l *Library) check(job *cuda.Job, name string) error {
 	switch {
-	case !slices.Contains([]Format{Cubin, PTX, Fatbin, LTOIR}, job.Format):
+	case !slices.Contains([]cuda.Format{cuda.Cubin, cuda.PTX, cuda.Fatbin, cuda.LTOIR}, job.Format):
 		return refuse(name, fmt.Sprintf("NVRTC cannot emit %q", job.Format), "use the nvcc back end")
-	case len(job.Archs) == 0, len(job.Archs) > 1 && job.Format != Fatbin:
+	case len(job.Archs) == 0, len(job.Archs) > 1 && job.Format != cuda.Fatbin:
 		return refuse(name, fmt.Sprintf("%d architectures were given for one %s", len(job.Archs), job.Format), "name one, or several for a fatbin")
 	}
 	for _, arch := range job.Archs {
 		if !slices.Contains(l.Archs, arch) {
-			return cuda.UnsupportedArch(name, "NVRTC "+l.Version, arch, l.Archs)
+			return diagnostic.UnsupportedArch(name, "NVRTC "+l.Version, arch, l.Archs)
 		}
 	}
 	// C would take a NUL for the end of the text.
@@ -121,7 +122,7 @@ func (l *Library) check(job *Job, name string) error {
 }
 
 // inputOptions spell out the search order that Compile describes.
-func (l *Library) inputOptions(job *Job) []string {
+func (l *Library) inputOptions(job *cuda.Job) []string {
 	// For a source given as text, the compiler's working directory is Headers.
 	place := func(name string) string {
 		if job.File == "" && !path.IsAbs(name) {
@@ -154,9 +155,9 @@ func (l *Library) inputOptions(job *Job) []string {
 func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more bool) (part, error) {
 	u := p.unit
 	switch virtual := "--gpu-architecture=compute_" + strings.TrimPrefix(arch, "sm_"); p.job.Format {
-	case PTX:
+	case cuda.PTX:
 		u.options = slices.Concat(u.options, []string{virtual})
-	case LTOIR:
+	case cuda.LTOIR:
 		u.options = slices.Concat(u.options, []string{virtual, "--dlink-time-opt"})
 	default: // only ptxas's report tells of spills
 		u.options = slices.Concat(u.options, []string{"--gpu-architecture=" + arch, "--ptxas-options=-v"})
@@ -176,11 +177,11 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more boo
 	if r.status != success {
 		return part{}, l.failure(p, u, r.status, log)
 	}
-	output := &Output{Image: r.cubin, Log: log, Symbols: r.symbols, Spills: spills, Read: r.trace.read}
+	output := &cuda.Output{Image: r.cubin, Log: log, Symbols: r.symbols, Spills: spills, Read: r.trace.read}
 	switch p.job.Format {
-	case PTX:
+	case cuda.PTX:
 		output.Image = r.ptx
-	case LTOIR:
+	case cuda.LTOIR:
 		output.Image = r.ltoir
 	}
 	if len(output.Image) == 0 {
@@ -191,7 +192,7 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more boo
 
 // runUnit compiles u as job sees the world. pch, if not nil, is the precompiled
 // header that u reads or writes.
-func (l *Library) runUnit(ctx context.Context, job *Job, u unit, pch *os.File) (result, error) {
+func (l *Library) runUnit(ctx context.Context, job *cuda.Job, u unit, pch *os.File) (result, error) {
 	v := newView(ctx, job, l.builtins)
 	v.pch = pch
 	r, err := onThread(ctx, l.api.libc, job.CPUs, func() (result, error) { return l.api.run(v, u), nil })
@@ -202,7 +203,7 @@ func (l *Library) runUnit(ctx context.Context, job *Job, u unit, pch *os.File) (
 func (l *Library) failure(p *plan, u unit, status int32, log string) error {
 	command := "nvrtc " + shellquote.Join(append(slices.Clone(u.options), p.shown)...)
 	if status != invalidOption && status != compilationFailed && status != invalidName {
-		return &ToolchainError{
+		return &cuda.ToolchainError{
 			Problem: fmt.Sprintf("NVRTC %s failed on %s with %s", l.Version, p.shown, l.api.describe(status)),
 			Command: command, Output: log, Hint: "check the memory limit, or try the nvcc back end",
 		}
@@ -213,7 +214,7 @@ func (l *Library) failure(p *plan, u unit, status int32, log string) error {
 		return err
 	}
 	log = cmp.Or(log, l.api.describe(status))
-	return &CompileError{Name: p.shown, Diagnostics: cuda.ParseLog(log), Log: log, Command: command, Hint: l.hint(log)}
+	return &cuda.CompileError{Name: p.shown, Diagnostics: diagnostic.Parse(log), Log: log, Command: command, Hint: l.hint(log)}
 }
 
 func (l *Library) hint(log string) string {

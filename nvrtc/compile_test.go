@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/testenv"
 	"github.com/kernelc/kernelc/nvrtc"
 )
@@ -136,7 +137,7 @@ func TestSpillsAreReportedWithoutNoise(t *testing.T) {
 
 func TestEveryListedArchitectureCompilesAndNoOther(t *testing.T) {
 	eachToolkit(t, func(t *testing.T, lib *nvrtc.Library) {
-		job := as(nvrtc.PTX, text(saxpy, "-minimal"))
+		job := as(cuda.PTX, text(saxpy, "-minimal"))
 		for _, arch := range lib.Archs {
 			job.Archs = []string{arch}
 			assert.Contains(t, string(compile(t, lib, job).Image), ".target "+arch+"\n")
@@ -150,7 +151,7 @@ func TestEveryListedArchitectureCompilesAndNoOther(t *testing.T) {
 
 func TestAFatbinIsWhatNVIDIAsToolWouldMake(t *testing.T) {
 	lib := open(t)
-	job := as(nvrtc.Fatbin, text(saxpy))
+	job := as(cuda.Fatbin, text(saxpy))
 	job.Archs = []string{"sm_80", "sm_90a", "sm_100f", "sm_120", "sm_121a"}
 	got := compile(t, lib, job).Image
 
@@ -172,7 +173,7 @@ func TestAFatbinIsWhatNVIDIAsToolWouldMake(t *testing.T) {
 
 func TestDebugInformationNamesTheSource(t *testing.T) {
 	lib := open(t)
-	job := as(nvrtc.PTX, text(saxpy+"__global__ void k() { int unused; }", "-lineinfo"))
+	job := as(cuda.PTX, text(saxpy+"__global__ void k() { int unused; }", "-lineinfo"))
 	job.SourcePath = `/kept/a "b"/kernel.cu`
 	output := compile(t, lib, job)
 	assert.Regexp(t, `\.file\s+\d "/kept/a .*b.*/kernel.cu"`, string(output.Image))
@@ -184,7 +185,7 @@ func TestDebugInformationNamesTheSource(t *testing.T) {
 
 func TestConcurrentCompilesGiveTheSameBytes(t *testing.T) {
 	lib := open(t)
-	variant := func(i int) nvrtc.Job {
+	variant := func(i int) cuda.Job {
 		job := text("#include \"n.h\"\nnamespace { __device__ int n; }\ntemplate <int> __global__ void k() { n += N; }", "-G")
 		job.Names, job.Headers = []string{"k<0>"}, map[string][]byte{"n.h": fmt.Appendf(nil, "#define N %d", 1+i%2)}
 		return job
@@ -206,7 +207,7 @@ func TestConcurrentCompilesGiveTheSameBytes(t *testing.T) {
 
 func TestDeepRecursionFitsTheStack(t *testing.T) {
 	const depth = 30000
-	compile(t, open(t), as(nvrtc.PTX, text("__global__ void k(int* p) { *p = "+strings.Repeat("(", depth)+"1"+strings.Repeat(")", depth)+"; }")))
+	compile(t, open(t), as(cuda.PTX, text("__global__ void k(int* p) { *p = "+strings.Repeat("(", depth)+"1"+strings.Repeat(")", depth)+"; }")))
 }
 
 func TestACancelledCompileReturnsAndStops(t *testing.T) {

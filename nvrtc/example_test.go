@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/nvrtc"
 )
 
@@ -18,11 +19,11 @@ func ExampleLibrary_Compile() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	output, err := lib.Compile(context.Background(), nvrtc.Job{
+	output, err := lib.Compile(context.Background(), cuda.Job{
 		Source: []byte(`template <class T> __global__ void clear(T* p) { p[threadIdx.x] = 0; }`),
 		Names:  []string{"clear<float>"},
 		Archs:  []string{"sm_90"},
-		Format: nvrtc.Cubin,
+		Format: cuda.Cubin,
 	}, false)
 	if err != nil {
 		log.Fatal(err)
@@ -40,12 +41,12 @@ func ExampleLibrary_Link() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	link := nvrtc.LinkJob{Arch: "sm_90", Format: nvrtc.Cubin}
+	link := nvrtc.LinkJob{Arch: "sm_90", Format: cuda.Cubin}
 	for _, source := range []string{
 		`__device__ float op(float); __global__ void apply(float* p) { *p = op(*p); }`,
 		`__device__ float op(float x) { return 2 * x; }`,
 	} {
-		unit, err := lib.Compile(ctx, nvrtc.Job{Source: []byte(source), Archs: []string{link.Arch}, Format: nvrtc.LTOIR}, false)
+		unit, err := lib.Compile(ctx, cuda.Job{Source: []byte(source), Archs: []string{link.Arch}, Format: cuda.LTOIR}, false)
 		if err != nil {
 			log.Fatal(err)
 		}

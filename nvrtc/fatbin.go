@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
 )
 
 // A fatbin is laid out as NVIDIA's fatbinary tool does it, little-endian:
@@ -51,7 +51,7 @@ const (
 
 // A part is the cubin for one architecture, and the PTX that it came from if known.
 type part struct {
-	*Output
+	*cuda.Output
 	arch string
 	ptx  []byte
 }
@@ -62,14 +62,14 @@ func (p part) number() int {
 }
 
 // merge makes one fatbin of the cubins, and of the newest PTX for later GPUs.
-func merge(parts []part) (*Output, error) {
-	all := &Output{Symbols: parts[0].Symbols}
+func merge(parts []part) (*cuda.Output, error) {
+	all := &cuda.Output{Symbols: parts[0].Symbols}
 	var entries []byte
 	var logs []string
 	for _, p := range parts {
 		entry, err := p.cubinEntry()
 		if err != nil {
-			return nil, &ToolchainError{Problem: "the cubin for " + p.arch + " is malformed", Err: err}
+			return nil, &cuda.ToolchainError{Problem: "the cubin for " + p.arch + " is malformed", Err: err}
 		}
 		entries = append(entries, entry...)
 		all.Read = union(all.Read, p.Read)

@@ -3,6 +3,7 @@ package nvrtc
 import (
 	"cmp"
 	"fmt"
+	"github.com/kernelc/kernelc/cuda"
 	"iter"
 	"os"
 	"path/filepath"
@@ -18,7 +19,7 @@ type Toolchain struct {
 	Path string
 	// Programs are the files whose content shapes a compile: libnvrtc and the
 	// builtins library that it is made to load.
-	Programs []Program
+	Programs []cuda.Program
 	// Linker is libnvJitLink, on which only links depend, or "" if there is none.
 	Linker string
 	// IncludeDirs are the toolkit's header directories, in search order.
@@ -39,7 +40,7 @@ func Find(path string, env []string) (*Toolchain, error) {
 			lib = firstLibrary(slices.Values(append([]string{path}, libraryDirs(path)...)))
 		}
 		if !isFile(lib) {
-			return nil, &ToolchainError{
+			return nil, &cuda.ToolchainError{
 				Problem: "there is no NVRTC library at " + path,
 				Hint:    "set KERNELC_NVRTC to libnvrtc.so or its directory, or unset it",
 			}
@@ -49,7 +50,7 @@ func Find(path string, env []string) (*Toolchain, error) {
 	if lib := firstLibrary(searchDirs(env)); lib != "" {
 		return describe(lib, env)
 	}
-	return nil, &ToolchainError{
+	return nil, &cuda.ToolchainError{
 		Problem: ErrNotFound.Error() + ": looked in CUDA_HOME, CUDA_PATH, beside nvcc, LD_LIBRARY_PATH, " +
 			"CONDA_PREFIX, VIRTUAL_ENV, /usr/local/cuda and the system's libraries",
 		Hint: "set KERNELC_NVRTC or load a CUDA module",
@@ -147,20 +148,20 @@ func libraryIn(dir, stem string, suffixes ...string) string {
 func describe(spelled string, env []string) (*Toolchain, error) {
 	spelled, err := filepath.Abs(spelled)
 	if err != nil {
-		return nil, &ToolchainError{Problem: "cannot locate NVRTC", Err: err}
+		return nil, &cuda.ToolchainError{Problem: "cannot locate NVRTC", Err: err}
 	}
 	lib := resolve(spelled)
 	near := slices.Compact([]string{filepath.Dir(lib), filepath.Dir(spelled)})
 	builtins := findBuiltins(lib, slices.Concat(near, filepath.SplitList(getenv(env, "LD_LIBRARY_PATH"))))
 	if builtins == "" {
-		return nil, &ToolchainError{
+		return nil, &cuda.ToolchainError{
 			Problem: fmt.Sprintf("%s has no libnvrtc-builtins.so beside it", lib),
 			Hint:    "install the whole of NVRTC, or set KERNELC_NVRTC to another",
 		}
 	}
 	return &Toolchain{
 		Path:        lib,
-		Programs:    []Program{{Role: "libnvrtc", Path: lib}, {Role: "libnvrtc-builtins", Path: builtins}},
+		Programs:    []cuda.Program{{Role: "libnvrtc", Path: lib}, {Role: "libnvrtc-builtins", Path: builtins}},
 		Linker:      findLinker(lib, near),
 		IncludeDirs: findIncludes(near),
 		Revision:    revision(),

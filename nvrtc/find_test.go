@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/testenv"
 	"github.com/kernelc/kernelc/nvrtc"
 )
@@ -76,7 +77,7 @@ func TestEverySpellingFindsOneToolchain(t *testing.T) {
 func TestAWrongPathIsAnErrorAndNotASearch(t *testing.T) {
 	for _, path := range []string{"/no/such/file", t.TempDir(), tree(t, "libnvrtc.so.13")} {
 		_, err := nvrtc.Find(path, []string{"CUDA_HOME=" + testenv.Toolkit(t)})
-		var failure *nvrtc.ToolchainError
+		var failure *cuda.ToolchainError
 		require.ErrorAs(t, err, &failure)
 		assert.NotErrorIs(t, err, nvrtc.ErrNotFound)
 		assert.ErrorContains(t, err, "KERNELC_NVRTC")
@@ -91,7 +92,7 @@ func TestAReplacedLibraryIsNotServedFromMemory(t *testing.T) {
 	original, err := nvrtc.Find(testenv.NVRTC(t), nil)
 	require.NoError(t, err)
 	dir := tree(t)
-	install := func(program nvrtc.Program) string {
+	install := func(program cuda.Program) string {
 		data, err := os.ReadFile(program.Path)
 		require.NoError(t, err)
 		path := filepath.Join(dir, filepath.Base(program.Path))

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/testenv"
 	"github.com/kernelc/kernelc/nvrtc"
 )
@@ -43,26 +44,26 @@ func eachToolkit(t *testing.T, test func(*testing.T, *nvrtc.Library)) {
 	}
 }
 
-func text(source string, options ...string) nvrtc.Job {
-	return nvrtc.Job{Dir: "/", Name: "kernel.cu", Source: []byte(source), Options: options, Archs: []string{"sm_90"}, Format: nvrtc.Cubin}
+func text(source string, options ...string) cuda.Job {
+	return cuda.Job{Dir: "/", Name: "kernel.cu", Source: []byte(source), Options: options, Archs: []string{"sm_90"}, Format: cuda.Cubin}
 }
 
-func as(format nvrtc.Format, job nvrtc.Job) nvrtc.Job {
+func as(format cuda.Format, job cuda.Job) cuda.Job {
 	job.Format = format
 	return job
 }
 
-func compile(t testing.TB, lib *nvrtc.Library, job nvrtc.Job) *nvrtc.Output {
+func compile(t testing.TB, lib *nvrtc.Library, job cuda.Job) *cuda.Output {
 	t.Helper()
 	output, err := lib.Compile(t.Context(), job, false)
 	require.NoError(t, err)
 	return output
 }
 
-func compileError(t testing.TB, lib *nvrtc.Library, job nvrtc.Job) *nvrtc.CompileError {
+func compileError(t testing.TB, lib *nvrtc.Library, job cuda.Job) *cuda.CompileError {
 	t.Helper()
 	_, err := lib.Compile(t.Context(), job, false)
-	var failure *nvrtc.CompileError
+	var failure *cuda.CompileError
 	require.ErrorAs(t, err, &failure)
 	return failure
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/testenv"
 	"github.com/kernelc/kernelc/nvrtc"
 )
@@ -174,8 +175,8 @@ __global__ void cxx(int* p) {
 	eachToolkit(t, func(t *testing.T, lib *nvrtc.Library) {
 		// libcu++ defines some of the same names, whichever comes first.
 		ours, theirs := includes(builtinNames()...), includes("cuda/std/cmath", "cuda/std/cstddef", "cuda/std/cstdint", "cuda/std/cfloat", "cuda/std/cassert", "cuda/std/cstdlib")
-		assert.Empty(t, compile(t, lib, as(nvrtc.PTX, text(includes("math.h", "stddef.h", "float.h", "stdlib.h")+theirs+ours+usesC+usesCXX))).Log)
-		assert.Empty(t, compile(t, lib, as(nvrtc.PTX, text(theirs+ours+usesC+usesCXX))).Log)
+		assert.Empty(t, compile(t, lib, as(cuda.PTX, text(includes("math.h", "stddef.h", "float.h", "stdlib.h")+theirs+ours+usesC+usesCXX))).Log)
+		assert.Empty(t, compile(t, lib, as(cuda.PTX, text(theirs+ours+usesC+usesCXX))).Log)
 	})
 }
 
@@ -193,8 +194,8 @@ func TestCHeadersWorkWithoutTheToolkitsHeaders(t *testing.T) {
 func TestAssertFollowsNDEBUG(t *testing.T) {
 	lib := open(t)
 	const source = "#include <cassert>\n__global__ void k(int n) { assert(n > 0); }"
-	assert.Contains(t, string(compile(t, lib, as(nvrtc.PTX, text(source))).Image), "__assertfail")
-	assert.NotContains(t, string(compile(t, lib, as(nvrtc.PTX, text("#define NDEBUG\n"+source))).Image), "__assertfail")
+	assert.Contains(t, string(compile(t, lib, as(cuda.PTX, text(source))).Image), "__assertfail")
+	assert.NotContains(t, string(compile(t, lib, as(cuda.PTX, text("#define NDEBUG\n"+source))).Image), "__assertfail")
 }
 
 func TestAHostHeaderFailsWithAHint(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/dl"
 )
 
@@ -36,7 +37,7 @@ func (t *Toolchain) Open(logger *slog.Logger) (*Library, error) {
 		paths = append(paths, program.Path)
 	}
 	if len(paths) != 2 {
-		return nil, &ToolchainError{Problem: "an NVRTC toolchain must come from Find"}
+		return nil, &cuda.ToolchainError{Problem: "an NVRTC toolchain must come from Find"}
 	}
 	a, err := compilers.load(paths, loadCompiler)
 	if err != nil {
@@ -83,12 +84,12 @@ func (r *registry[T]) load(paths []string, load func(paths []string) (T, error))
 	for i, path := range paths {
 		info, err := os.Stat(path)
 		if err != nil {
-			return none, &ToolchainError{Problem: "cannot load " + path, Err: err}
+			return none, &cuda.ToolchainError{Problem: "cannot load " + path, Err: err}
 		}
 		// Times do not count: touching a file or linking to it changes no code.
 		old, seen := r.files[path]
 		if seen && (!os.SameFile(old, info) || old.Size() != info.Size()) || known && !seen {
-			return none, &ToolchainError{
+			return none, &cuda.ToolchainError{
 				Problem: path + " was replaced after this process loaded it",
 				Hint:    "restart the program to compile with the new one",
 			}
@@ -100,7 +101,7 @@ func (r *registry[T]) load(paths []string, load func(paths []string) (T, error))
 	}
 	value, err := load(paths)
 	if err != nil {
-		return none, &ToolchainError{Problem: "cannot use " + paths[0], Hint: "reinstall it, or set KERNELC_NVRTC to another NVRTC", Err: err}
+		return none, &cuda.ToolchainError{Problem: "cannot use " + paths[0], Hint: "reinstall it, or set KERNELC_NVRTC to another NVRTC", Err: err}
 	}
 	r.loaded[paths[0]] = value
 	for i, path := range paths {
@@ -159,7 +160,7 @@ func loadCompiler(paths []string) (*api, error) {
 	}
 
 	return onThread(context.Background(), c, nil, func() (*api, error) {
-		leave := a.enter(newView(context.Background(), &Job{}, nil))
+		leave := a.enter(newView(context.Background(), &cuda.Job{}, nil))
 		var major, minor, count int32
 		call(version, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)))
 		a.release = release(100*major + minor)
@@ -178,7 +179,7 @@ func loadCompiler(paths []string) (*api, error) {
 // probe learns the version with its patch number, which only the banner of PTX
 // gives, and shows that the library reads its files through the confinement.
 func (a *api) probe() error {
-	job := &Job{Headers: map[string][]byte{"dir/a.h": []byte(`#include "b.h"`), "dir/b.h": nil}}
+	job := &cuda.Job{Headers: map[string][]byte{"dir/a.h": []byte(`#include "b.h"`), "dir/b.h": nil}}
 	options := a.release.fixedOptions()
 	if a.release >= 1204 {
 		options = append(options, "--minimal")

@@ -16,8 +16,10 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 	"github.com/kernelc/kernelc/internal/cubin"
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/internal/diagnostic"
 	"github.com/kernelc/kernelc/internal/dl"
 )
 
@@ -26,7 +28,7 @@ type LinkJob struct {
 	// Arch is the target, such as "sm_90".
 	Arch string
 	// Format is Cubin, Fatbin, or PTX if all units are LTO-IR.
-	Format Format
+	Format cuda.Format
 	// Units are LTO-IR, or PTX, cubins and fatbins compiled with -rdc=true, in any
 	// mixture. Those in LTO-IR are optimised together.
 	Units [][]byte
@@ -38,12 +40,12 @@ const linkName = "the linked units"
 
 // Link joins units into one image with nvJitLink. It treats ctx and reports
 // errors as Compile does.
-func (l *Library) Link(ctx context.Context, job LinkJob) (*Output, error) {
+func (l *Library) Link(ctx context.Context, job LinkJob) (*cuda.Output, error) {
 	if l.toolchain.Linker == "" {
-		return nil, &ToolchainError{Problem: "there is no libnvJitLink beside " + l.toolchain.Path, Hint: "install it; it comes with CUDA 12 and later"}
+		return nil, &cuda.ToolchainError{Problem: "there is no libnvJitLink beside " + l.toolchain.Path, Hint: "install it; it comes with CUDA 12 and later"}
 	}
 	if !slices.Contains(l.Archs, job.Arch) {
-		return nil, cuda.UnsupportedArch(linkName, "NVRTC "+l.Version, job.Arch, l.Archs)
+		return nil, diagnostic.UnsupportedArch(linkName, "NVRTC "+l.Version, job.Arch, l.Archs)
 	}
 	options, verbose, err := linkOptions(job)
 	if err != nil {
@@ -57,9 +59,9 @@ func (l *Library) Link(ctx context.Context, job LinkJob) (*Output, error) {
 	for i, unit := range job.Units {
 		units[i] = append(slices.Clip(unit), 0) // a copy, and the end of PTX
 	}
-	output, err := onThread(ctx, k.libc, nil, func() (*Output, error) {
-		defer k.enter(newView(ctx, &Job{}, nil))()
-		var output Output
+	output, err := onThread(ctx, k.libc, nil, func() (*cuda.Output, error) {
+		defer k.enter(newView(ctx, &cuda.Job{}, nil))()
+		var output cuda.Output
 		printed := k.capture(func() { output = k.link(options, units, job.Format) })
 		output.Log = printed + output.Log
 		if strings.Contains(printed, "error") {
@@ -72,12 +74,12 @@ func (l *Library) Link(ctx context.Context, job LinkJob) (*Output, error) {
 	}
 	output.Log, output.Spills = readReport(output.Log, verbose)
 	if len(output.Image) == 0 {
-		return nil, &CompileError{
-			Name: linkName, Diagnostics: cuda.ParseLog(output.Log), Log: output.Log, Command: "nvJitLink " + shellquote.Join(options...),
+		return nil, &cuda.CompileError{
+			Name: linkName, Diagnostics: diagnostic.Parse(output.Log), Log: output.Log, Command: "nvJitLink " + shellquote.Join(options...),
 			Hint: "units must be LTO-IR or compiled with -rdc=true, for one architecture, and define each function once",
 		}
 	}
-	if job.Format == Fatbin {
+	if job.Format == cuda.Fatbin {
 		return merge([]part{{Output: output, arch: job.Arch}})
 	}
 	return output, nil
@@ -137,18 +139,18 @@ func linkOptions(job LinkJob) (words []string, verbose bool, err error) {
 	switch {
 	case len(job.Units) == 0:
 		return nil, false, refuse(linkName, "there is nothing to link", "")
-	case job.Format == PTX && ltoUnits == len(job.Units):
+	case job.Format == cuda.PTX && ltoUnits == len(job.Units):
 		words = append(words, "-ptx")
-	case job.Format == Cubin || job.Format == Fatbin:
+	case job.Format == cuda.Cubin || job.Format == cuda.Fatbin:
 		words = append(words, "-Xptxas=-v")
 	default:
 		return nil, false, refuse(linkName, fmt.Sprintf("these units cannot be linked into %q", job.Format), "a link gives a cubin or a fatbin, or PTX if all units are LTO-IR")
 	}
-	if ltoUnits > 0 || cuda.Has(job.Options, "lto", "dlink-time-opt") {
+	if ltoUnits > 0 || cmdline.Has(job.Options, "lto", "dlink-time-opt") {
 		words = append(words, "-lto")
 	}
 
-	options, err := cuda.ParseOptions(job.Options)
+	options, err := cmdline.Parse(job.Options)
 	if err != nil {
 		return nil, false, refuse(linkName, err.Error(), "")
 	}
@@ -242,7 +244,7 @@ func (k *linker) capture(work func()) string {
 }
 
 // link runs on the calling thread. Each unit has an added NUL.
-func (k *linker) link(options []string, units [][]byte, format Format) Output {
+func (k *linker) link(options []string, units [][]byte, format cuda.Format) cuda.Output {
 	var pins runtime.Pinner
 	defer pins.Unpin()
 	var handle uintptr
@@ -263,14 +265,14 @@ func (k *linker) link(options []string, units [][]byte, format Format) Output {
 		status = call(k.complete, handle)
 	}
 
-	var output Output
+	var output cuda.Output
 	if handle != 0 {
 		output.Log = string(trimNUL(fetch(handle, k.errorLog))) + string(trimNUL(fetch(handle, k.infoLog)))
 	}
 	switch {
 	case status != success:
 		output.Log = cmp.Or(output.Log, fmt.Sprintf("nvJitLink failed with status %d", status))
-	case format == PTX:
+	case format == cuda.PTX:
 		output.Image = trimNUL(fetch(handle, k.ptx))
 	default:
 		output.Image = fetch(handle, k.cubin)

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/nvrtc"
 )
 
@@ -15,20 +16,20 @@ const (
 	callback = "namespace { __device__ int n; }\n__device__ float op(float x) { return x * 3 + n++; }"
 )
 
-func unitOf(t *testing.T, lib *nvrtc.Library, format nvrtc.Format, source string) []byte {
+func unitOf(t *testing.T, lib *nvrtc.Library, format cuda.Format, source string) []byte {
 	return compile(t, lib, as(format, text(source, "-rdc=true"))).Image
 }
 
 func TestUnitsOfEveryFormatLink(t *testing.T) {
 	eachToolkit(t, func(t *testing.T, lib *nvrtc.Library) {
-		for _, formats := range [][2]nvrtc.Format{{nvrtc.LTOIR, nvrtc.LTOIR}, {nvrtc.PTX, nvrtc.Cubin}, {nvrtc.LTOIR, nvrtc.PTX}, {nvrtc.Fatbin, nvrtc.Cubin}} {
-			job := nvrtc.LinkJob{Arch: "sm_90", Format: nvrtc.Cubin, Options: []string{"--use_fast_math", "--maxrregcount", "64", "-O3"}}
+		for _, formats := range [][2]cuda.Format{{cuda.LTOIR, cuda.LTOIR}, {cuda.PTX, cuda.Cubin}, {cuda.LTOIR, cuda.PTX}, {cuda.Fatbin, cuda.Cubin}} {
+			job := nvrtc.LinkJob{Arch: "sm_90", Format: cuda.Cubin, Options: []string{"--use_fast_math", "--maxrregcount", "64", "-O3"}}
 			job.Units = [][]byte{unitOf(t, lib, formats[0], library), unitOf(t, lib, formats[1], callback)}
 			output, err := lib.Link(t.Context(), job)
 			require.NoError(t, err, formats)
 			assert.Empty(t, output.Log, formats)
 			assert.Contains(t, string(output.Image), ".text.apply")
-			if formats[1] == nvrtc.LTOIR {
+			if formats[1] == cuda.LTOIR {
 				assert.NotContains(t, string(output.Image), ".text._Z2opf", "the callback is inlined")
 			} else {
 				assert.Contains(t, string(output.Image), ".text._Z2opf")
@@ -42,12 +43,12 @@ func TestUnitsOfEveryFormatLink(t *testing.T) {
 
 func TestALinkGivesPTXOrAFatbin(t *testing.T) {
 	lib := open(t)
-	job := nvrtc.LinkJob{Arch: "sm_90", Format: nvrtc.PTX, Units: [][]byte{unitOf(t, lib, nvrtc.LTOIR, library), unitOf(t, lib, nvrtc.LTOIR, callback)}}
+	job := nvrtc.LinkJob{Arch: "sm_90", Format: cuda.PTX, Units: [][]byte{unitOf(t, lib, cuda.LTOIR, library), unitOf(t, lib, cuda.LTOIR, callback)}}
 	output, err := lib.Link(t.Context(), job)
 	require.NoError(t, err)
 	assert.Contains(t, string(output.Image), ".entry apply")
 
-	job.Format = nvrtc.Fatbin
+	job.Format = cuda.Fatbin
 	output, err = lib.Link(t.Context(), job)
 	require.NoError(t, err)
 	assert.Contains(t, tool(t, "cuobjdump", "-res-usage", saved(t, "a.fatbin", output.Image)), "Function apply")
@@ -56,7 +57,7 @@ func TestALinkGivesPTXOrAFatbin(t *testing.T) {
 func TestALinkReportsSpills(t *testing.T) {
 	lib := open(t)
 	output, err := lib.Link(t.Context(), nvrtc.LinkJob{
-		Arch: "sm_90", Format: nvrtc.Cubin, Units: [][]byte{unitOf(t, lib, nvrtc.LTOIR, spilling)}, Options: []string{"-maxrregcount=24"},
+		Arch: "sm_90", Format: cuda.Cubin, Units: [][]byte{unitOf(t, lib, cuda.LTOIR, spilling)}, Options: []string{"-maxrregcount=24"},
 	})
 	require.NoError(t, err)
 	assert.Positive(t, output.Spills["heavy"].Stores, output.Log)
@@ -64,7 +65,7 @@ func TestALinkReportsSpills(t *testing.T) {
 
 func TestAFailedLinkSaysWhy(t *testing.T) {
 	eachToolkit(t, func(t *testing.T, lib *nvrtc.Library) {
-		lto, cubin, op := unitOf(t, lib, nvrtc.LTOIR, library), unitOf(t, lib, nvrtc.Cubin, library), unitOf(t, lib, nvrtc.Cubin, callback)
+		lto, cubin, op := unitOf(t, lib, cuda.LTOIR, library), unitOf(t, lib, cuda.Cubin, library), unitOf(t, lib, cuda.Cubin, callback)
 		for _, c := range []struct {
 			job  nvrtc.LinkJob
 			want string
@@ -79,9 +80,9 @@ func TestAFailedLinkSaysWhy(t *testing.T) {
 			{nvrtc.LinkJob{Arch: "sm_90"}, "nothing to link"},
 			{nvrtc.LinkJob{Arch: "sm_20", Units: [][]byte{cubin}}, "sm_90"},
 		} {
-			c.job.Format = nvrtc.Cubin
+			c.job.Format = cuda.Cubin
 			_, err := lib.Link(t.Context(), c.job)
-			var failure *nvrtc.CompileError
+			var failure *cuda.CompileError
 			if assert.ErrorAs(t, err, &failure, c.want) {
 				assert.Contains(t, failure.Log, c.want)
 			}

@@ -15,39 +15,15 @@ package nvrtc
 import (
 	"errors"
 
-	"github.com/kernelc/kernelc/internal/cuda"
-)
-
-// The types that both back ends share.
-type (
-	// Job describes one compile.
-	Job = cuda.Job
-	// Output is the result of a compile or a link.
-	Output = cuda.Output
-	// Format is the kind of image.
-	Format = cuda.Format
-	// Program is a file whose content shapes the output.
-	Program = cuda.Program
-	// CompileError reports a fault in a source or its options.
-	CompileError = cuda.CompileError
-	// ToolchainError reports a fault of the machine.
-	ToolchainError = cuda.ToolchainError
-)
-
-// The formats of an image.
-const (
-	Cubin  = cuda.Cubin
-	PTX    = cuda.PTX
-	Fatbin = cuda.Fatbin
-	LTOIR  = cuda.LTOIR
+	"github.com/kernelc/kernelc/cuda"
 )
 
 // ErrNotFound is wrapped by the error of a search that found no NVRTC.
 var ErrNotFound = errors.New("NVRTC not found")
 
 // refuse returns the error for a job that was never shown to the compiler.
-func refuse(name, message, hint string) *CompileError {
-	return &CompileError{
+func refuse(name, message, hint string) *cuda.CompileError {
+	return &cuda.CompileError{
 		Name:        name,
 		Diagnostics: []cuda.Diagnostic{{Severity: cuda.SeverityError, Message: message}},
 		Log:         message,

@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // optionsRevision is part of Toolchain.Revision. Raise it when a change to this
@@ -28,8 +29,8 @@ func (r release) fixedOptions() []string {
 
 // seed replaces the random part of the names in anonymous namespaces. Units that
 // may be linked together need seeds of their own.
-func (r release) seed(job *Job, relocatable bool) []string {
-	if r < 1209 || cuda.Has(job.Options, "frandom-seed") {
+func (r release) seed(job *cuda.Job, relocatable bool) []string {
+	if r < 1209 || cmdline.Has(job.Options, "frandom-seed") {
 		return nil
 	}
 	var seed uint32
@@ -48,9 +49,9 @@ type translation struct {
 	relocatable bool
 }
 
-func translate(name string, words []string, format Format) (translation, error) {
-	t := translation{relocatable: format == LTOIR}
-	options, err := cuda.ParseOptions(words)
+func translate(name string, words []string, format cuda.Format) (translation, error) {
+	t := translation{relocatable: format == cuda.LTOIR}
+	options, err := cmdline.Parse(words)
 	if err != nil {
 		return t, refuse(name, err.Error(), "")
 	}
@@ -61,7 +62,7 @@ func translate(name string, words []string, format Format) (translation, error) 
 		case o.Name == "pch", o.Name == "" && strings.Contains(strings.SplitN(typed, "=", 2)[0], "pch"):
 			return t, refuse(name, "option "+typed+" is not allowed", "leave it out: headers are precompiled by themselves where that pays")
 		case o.Name == "dlink-time-opt" || o.Name == "lto":
-			if format != LTOIR {
+			if format != cuda.LTOIR {
 				return t, refuse(name, fmt.Sprintf("option %s makes LTO-IR, not %s", typed, format), "emit ltoir")
 			}
 		case slices.Contains([]string{"no-source-include", "modify-stack-limit", "compiler-options"}, o.Name),
@@ -74,7 +75,7 @@ func translate(name string, words []string, format Format) (translation, error) 
 		case o.Name == "Wno-deprecated-declarations":
 			t.add(typed, "--diag-suppress=1215,1444")
 		case o.Name == "undefine-macro":
-			for _, macro := range cuda.SplitList(o.Value) {
+			for _, macro := range cmdline.SplitList(o.Value) {
 				t.add(typed, "--undefine-macro="+macro)
 			}
 		case o.Name == "":
@@ -110,7 +111,7 @@ func (t *translation) addPTXAS(typed string, words []string) {
 
 // hostOnly reports whether an option leaves nvcc's device code as it is, or asks
 // for what NVRTC always does.
-func hostOnly(o cuda.Option) bool {
+func hostOnly(o cmdline.Option) bool {
 	switch o.Name {
 	case "optimize", "debug", "m64", "threads", "expt-relaxed-constexpr", "extended-lambda", "expt-extended-lambda",
 		"allow-unsupported-compiler", "Wno-deprecated-gpu-targets", "no-compress", "compress-mode", "cudart",
@@ -141,6 +142,6 @@ func (t *translation) unrecognized(log string) string {
 	return ""
 }
 
-func lacks(name, typed string) *CompileError {
+func lacks(name, typed string) *cuda.CompileError {
 	return refuse(name, "the NVRTC back end has no option "+typed, "leave it out, or use the nvcc back end")
 }

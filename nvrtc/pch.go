@@ -12,7 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
+	"github.com/kernelc/kernelc/internal/diagnostic"
 )
 
 const (
@@ -59,7 +61,7 @@ const (
 
 // compileWithPrefix compiles u, through a precompiled header where that pays. The
 // result is the same either way: any trouble leads to a plain compile.
-func (l *Library) compileWithPrefix(ctx context.Context, job *Job, u unit, more bool) (result, error) {
+func (l *Library) compileWithPrefix(ctx context.Context, job *cuda.Job, u unit, more bool) (result, error) {
 	text := includePrefix(u.source)
 	if text == "" || l.api.pchStatus == 0 {
 		return l.runUnit(ctx, job, u, nil)
@@ -109,7 +111,7 @@ func (l *Library) compileWithPrefix(ctx context.Context, job *Job, u unit, more 
 }
 
 // precompile makes p's header from u, which holds the prefix alone.
-func (l *Library) precompile(ctx context.Context, job *Job, u unit, p *prefix) {
+func (l *Library) precompile(ctx context.Context, job *cuda.Job, u unit, p *prefix) {
 	fd, err := unix.MemfdCreate("kernelc-pch", unix.MFD_CLOEXEC)
 	if err != nil {
 		l.logger.Debug("cannot precompile headers", "error", err)
@@ -146,7 +148,7 @@ func pchOptions(options []string, verb string) []string {
 // warnsOfParse reports whether log has a diagnostic that a compile through the
 // precompiled header would lose. Those on unused functions come at the end of each.
 func warnsOfParse(log string) bool {
-	return slices.ContainsFunc(cuda.ParseLog(log), func(d cuda.Diagnostic) bool {
+	return slices.ContainsFunc(diagnostic.Parse(log), func(d cuda.Diagnostic) bool {
 		return !strings.HasPrefix(d.Message, "function ") || !strings.HasSuffix(d.Message, "but never referenced")
 	})
 }
@@ -159,9 +161,9 @@ func namesHeavyLibrary(text string) bool {
 	})
 }
 
-func prefixKey(job *Job, u unit, text string) (key [sha256.Size]byte) {
+func prefixKey(job *cuda.Job, u unit, text string) (key [sha256.Size]byte) {
 	place := path.Dir(u.name)
-	if cuda.Debug(job.Options) {
+	if cmdline.Debug(job.Options) {
 		place = u.name
 	}
 	h := sha256.New()

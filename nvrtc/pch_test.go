@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/testenv"
 	"github.com/kernelc/kernelc/nvrtc"
 )
@@ -55,10 +56,10 @@ func TestABatchPrecompilesOnceAndGivesTheSameOutput(t *testing.T) {
 			t.Parallel()
 			path := testenv.Prefix(t, toolkit)
 			lib, log := openLogging(t, path)
-			jobs := []nvrtc.Job{text(reduce), text(reduce), text(strings.Replace(reduce, "\n", "\n#define float double\n", 1))}
+			jobs := []cuda.Job{text(reduce), text(reduce), text(strings.Replace(reduce, "\n", "\n#define float double\n", 1))}
 			jobs[0].Names, jobs[1].Names, jobs[2].Names = []string{"sum<32>"}, []string{"sum<64>"}, []string{"sum<128>"}
 			jobs[2].Name = "other.cu"
-			outputs := make([]*nvrtc.Output, len(jobs))
+			outputs := make([]*cuda.Output, len(jobs))
 			var batch sync.WaitGroup
 			for i, job := range jobs {
 				batch.Go(func() {
@@ -93,7 +94,7 @@ func TestAPrecompiledHeaderIsNeverStale(t *testing.T) {
 	lib, uses := openCounting(t)
 	early, late := t.TempDir(), t.TempDir()
 	header := writeHeavy(t, late, 7001)
-	job := as(nvrtc.PTX, text("#include \"memory.h\"\n"+usesHeavy+"#include \"memory.h\"\n__global__ void m(int* p) { *p = memory; }"))
+	job := as(cuda.PTX, text("#include \"memory.h\"\n"+usesHeavy+"#include \"memory.h\"\n__global__ void m(int* p) { *p = memory; }"))
 	job.Include, job.Headers = []string{early, late}, map[string][]byte{"memory.h": []byte("#pragma once\nconstexpr int memory = 8001;")}
 	expect := func(value string) {
 		t.Helper()

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/testenv"
 	"github.com/kernelc/kernelc/nvrtc"
 )
@@ -63,7 +64,7 @@ func TestChild(t *testing.T) {
 			name := fmt.Sprintf("k%s_%d", id, i)
 			job := text("#include <heavy.h>\nextern \"C\" __global__ void " + name + "(int* p) { *p = value(); }")
 			job.Include = []string{os.Getenv("HEADERS")}
-			output, err := lib.Compile(t.Context(), as(nvrtc.PTX, job), false)
+			output, err := lib.Compile(t.Context(), as(cuda.PTX, job), false)
 			require.NoError(t, err)
 			assert.Contains(t, string(output.Image), name)
 			assert.Contains(t, string(output.Image), "700"+id+";")
@@ -110,7 +111,7 @@ func TestThreadsEndWithTheirCompiles(t *testing.T) {
 	}
 	before := threads()
 	for range 30 {
-		compile(t, lib, as(nvrtc.PTX, text("", "-minimal")))
+		compile(t, lib, as(cuda.PTX, text("", "-minimal")))
 	}
 	assert.Less(t, threads(), before+15)
 }

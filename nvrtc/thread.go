@@ -11,6 +11,7 @@ import (
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/dl"
 )
 
@@ -83,7 +84,7 @@ func onThread[T any](ctx context.Context, c *libc, cpus []int, work func() (T, e
 		done <- result{value, err}
 	})
 	if err != nil {
-		return none, &ToolchainError{Problem: "cannot start a thread for NVRTC", Hint: "check ulimit -u and ulimit -v", Err: err}
+		return none, &cuda.ToolchainError{Problem: "cannot start a thread for NVRTC", Hint: "check ulimit -u and ulimit -v", Err: err}
 	}
 	select {
 	case r := <-done:

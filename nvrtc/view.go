@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/kernelc/kernelc/cuda"
 	"golang.org/x/sys/unix"
 )
 
@@ -47,7 +48,7 @@ type view struct {
 	trace trace
 }
 
-func newView(ctx context.Context, job *Job, builtins map[string][]byte) *view {
+func newView(ctx context.Context, job *cuda.Job, builtins map[string][]byte) *view {
 	v := &view{ctx: ctx, dir: cmp.Or(job.Dir, "/"), blank: [1]byte{'\n'}, texts: make(map[string][]byte, len(builtins)+len(job.Headers))}
 	if job.File == "" {
 		v.dir = headersDir

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/compiler"
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 	"github.com/kernelc/kernelc/internal/nvml"
 	"github.com/kernelc/kernelc/launch"
 )
@@ -35,7 +35,7 @@ func lacksArch(req compiler.Request) bool {
 	if req.Arch != "" {
 		return false
 	}
-	options, err := cuda.SplitOptions(req.Options)
+	options, err := cmdline.Split(req.Options)
 	return err == nil && len(options.Archs) == 0
 }
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/compiler"
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/nvcc"
 	"github.com/kernelc/kernelc/nvrtc"
 )

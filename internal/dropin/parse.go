@@ -11,7 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/kernelc/kernelc/compiler"
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // A call is a command line that is fully understood.
@@ -42,7 +43,7 @@ func parse(args []string) (*call, error) {
 	if err := p.words(args); err != nil {
 		return nil, err
 	}
-	if reason := cuda.Opaque(withoutSearchOptions(p.options)); reason != "" {
+	if reason := cmdline.Opaque(withoutSearchOptions(p.options)); reason != "" {
 		return nil, errors.New(reason)
 	}
 	if p.phase == "version" && len(args) == 1 {
@@ -56,7 +57,7 @@ func parse(args []string) (*call, error) {
 		return nil, errors.New("it is not a device-only compile of one file")
 	case p.language != "cu" && (p.language != "" || filepath.Ext(p.file) != ".cu"):
 		return nil, errors.New("the source is not CUDA")
-	case format == compiler.Preprocessed && (cuda.Has(p.options, "debug", "device-debug") || passesToHost(p.options, "-g")):
+	case format == compiler.Preprocessed && (cmdline.Has(p.options, "debug", "device-debug") || passesToHost(p.options, "-g")):
 		return nil, errors.New("the preprocessor would record the working directory")
 	}
 	c := &call{request: compiler.Request{File: p.file, Backend: compiler.NVCC, Emit: format}}
@@ -70,7 +71,7 @@ func parse(args []string) (*call, error) {
 }
 
 func (p *parser) words(words []string) error {
-	options, err := cuda.ParseOptions(words)
+	options, err := cmdline.Parse(words)
 	if err != nil {
 		return err
 	}
@@ -98,7 +99,7 @@ func once(field *string, value string) error {
 	return nil
 }
 
-func (p *parser) option(o cuda.Option) error {
+func (p *parser) option(o cmdline.Option) error {
 	switch o.Name {
 	case "":
 		if strings.HasPrefix(o.Words[0], "-") {
@@ -145,7 +146,7 @@ func bracketsFor(name string) string {
 }
 
 // list splits a preprocessor option at every comma, as nvcc does.
-func (p *parser) list(o cuda.Option) error {
+func (p *parser) list(o cmdline.Option) error {
 	extra := " "
 	if o.Name == "define-macro" {
 		extra = " ()<>[]{}*&|^~!?;#'"
@@ -212,14 +213,14 @@ func isOrdinary(text, extra string) bool {
 
 // withoutSearchOptions drops the options that the compiler tracks by itself.
 func withoutSearchOptions(options []string) []string {
-	split, _ := cuda.SplitOptions(options) // they have been parsed once
+	split, _ := cmdline.Split(options) // they have been parsed once
 	return split.Rest
 }
 
 // passesToHost reports whether word is among the options for the host compiler.
 func passesToHost(options []string, word string) bool {
-	parsed, _ := cuda.ParseOptions(options) // they have been parsed once
-	return slices.ContainsFunc(parsed, func(o cuda.Option) bool {
+	parsed, _ := cmdline.Parse(options) // they have been parsed once
+	return slices.ContainsFunc(parsed, func(o cmdline.Option) bool {
 		return o.Name == "compiler-options" && slices.Contains(o.Passed(), word)
 	})
 }
@@ -227,7 +228,7 @@ func passesToHost(options []string, word string) bool {
 // target returns the request's architecture. What -arch alone cannot say stays
 // in the options, where it takes precedence.
 func (p *parser) target() (string, error) {
-	hasCode, hasGencode := cuda.Has(p.options, "gpu-code"), cuda.Has(p.options, "generate-code")
+	hasCode, hasGencode := cmdline.Has(p.options, "gpu-code"), cmdline.Has(p.options, "generate-code")
 	switch {
 	case p.arch == "" && !hasCode && !hasGencode:
 		return "", nil

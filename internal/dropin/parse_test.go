@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kernelc/kernelc/compiler"
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // What the two clients run.
@@ -53,9 +53,9 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		// The compiler must find nothing left to interpret.
-		options, err := cuda.SplitOptions(c.request.Options)
+		options, err := cmdline.Split(c.request.Options)
 		require.NoError(t, err)
-		assert.Empty(t, cuda.Opaque(options.Rest))
+		assert.Empty(t, cmdline.Opaque(options.Rest))
 		assert.Empty(t, options.Archs)
 		assert.NotContains(t, strings.Join(options.Defines, ""), ",")
 		assert.False(t, strings.ContainsAny(strings.Join(c.request.Options, "")+c.request.File, "$`\\\n"))

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/compiler"
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
 // PyCUDA preprocesses on every hit, each time under a new random file name. So
@@ -24,7 +24,7 @@ const (
 // preprocessed and only __FILE__ and its kin can tell it from a copy elsewhere.
 func namelessSource(c *call) (string, bool) {
 	req := c.request
-	if req.Emit != compiler.Preprocessed || !passesToHost(req.Options, "-P") || cuda.Debug(req.Options) {
+	if req.Emit != compiler.Preprocessed || !passesToHost(req.Options, "-P") || cmdline.Debug(req.Options) {
 		return "", false
 	}
 	text, err := os.ReadFile(req.File)
@@ -33,7 +33,7 @@ func namelessSource(c *call) (string, bool) {
 		return "", false
 	}
 	dir, _ := filepath.Split(req.File)
-	options, _ := cuda.SplitOptions(req.Options) // they have been parsed once
+	options, _ := cmdline.Split(req.Options) // they have been parsed once
 	all := source + "\n#define " + strings.Join(options.Defines, "\n#define ")
 	return source, !strings.Contains(all, "kernelc-placeholder") && !strings.Contains(all, "__TIMESTAMP__") && !mayLookIn(dir, all)
 }

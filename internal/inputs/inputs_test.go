@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kernelc/kernelc/cache"
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/testenv"
 	"github.com/kernelc/kernelc/internal/wire"
 )
@@ -32,12 +33,12 @@ func newWorld(t testing.TB) *world {
 	w.write("src/k.cu", string(w.job.Source))
 	w.write("two/a.h", "#if __has_include(<maybe.h>)\n#endif\n")
 	w.write("two/lib/b.h", "#include \"../a.h\"\n#include \"../lib/b.h\"\n")
-	runtime := ""
+	var runtime strings.Builder
 	for i := range 40 {
-		runtime += fmt.Sprintf("#include <std%d.h>\n", i)
+		fmt.Fprintf(&runtime, "#include <std%d.h>\n", i)
 		w.write(fmt.Sprintf("sys/std%d.h", i), "")
 	}
-	w.write("sys/runtime.h", runtime)
+	w.write("sys/runtime.h", runtime.String())
 	w.write("one/unrelated.txt", "")
 	w.sys = NewSystem([]string{w.path("local"), w.path("sys")}, []string{"runtime.h"}, nil)
 	return w

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kernelc/kernelc/internal/cuda"
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/wire"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/cpp"
-	"github.com/kernelc/kernelc/internal/cuda"
 	"github.com/kernelc/kernelc/internal/wire"
 )
 

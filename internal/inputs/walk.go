@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/cpp"
-	"github.com/kernelc/kernelc/internal/cuda"
 )
 
 // A node is a text that the preprocessor could read.

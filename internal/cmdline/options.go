@@ -1,4 +1,6 @@
-package cuda
+// Package cmdline reads the command lines of nvcc and NVRTC, and knows which
+// options leave a compile fit for a cache.
+package cmdline
 
 import (
 	"fmt"
@@ -21,9 +23,9 @@ type Option struct {
 	harmless bool
 }
 
-// ParseOptions groups the words of a command line of nvcc or NVRTC. It fails
+// Parse groups the words of a command line of nvcc or NVRTC. It fails
 // only if the last option lacks its value, and returns that one as unknown.
-func ParseOptions(words []string) ([]Option, error) {
+func Parse(words []string) ([]Option, error) {
 	var options []Option
 	for len(words) > 0 {
 		name, value, attached := strings.Cut(words[0], "=")
@@ -69,11 +71,11 @@ type Options struct {
 	Rest []string
 }
 
-// SplitOptions sorts the words of a command line. Commas separate paths as they
+// Split sorts the words of a command line. Commas separate paths as they
 // do for nvcc, unless written "\,". They separate defines only where every part
 // is one, so -DA=1,B=2 is two defines and -DV=fmaxf(1,2) is one.
-func SplitOptions(words []string) (Options, error) {
-	parsed, err := ParseOptions(words)
+func Split(words []string) (Options, error) {
+	parsed, err := Parse(words)
 	if err != nil {
 		return Options{}, err
 	}
@@ -177,7 +179,7 @@ func (o Option) Passed() []string {
 // one of them may make the compiler read, write or run something untracked. It
 // returns "" if all are known to be harmless.
 func Opaque(rest []string) (reason string) {
-	options, _ := ParseOptions(rest) // an incomplete option comes back as unknown
+	options, _ := Parse(rest) // an incomplete option comes back as unknown
 	for _, o := range options {
 		if !o.tracked() {
 			return fmt.Sprintf("option %s may read or write files that are not tracked", strings.Join(o.Words, " "))
@@ -235,6 +237,6 @@ func Debug(rest []string) bool { return Has(rest, "generate-line-info", "device-
 
 // Has reports whether the words hold an option with one of the long names.
 func Has(words []string, names ...string) bool {
-	options, _ := ParseOptions(words) // an incomplete option comes back as unknown
+	options, _ := Parse(words) // an incomplete option comes back as unknown
 	return slices.ContainsFunc(options, func(o Option) bool { return slices.Contains(names, o.Name) })
 }

@@ -1,9 +1,6 @@
 package cuda
 
-import (
-	"fmt"
-	"strings"
-)
+import "strings"
 
 // CompileError reports that the compiler refused a source or its options.
 type CompileError struct {
@@ -20,6 +17,22 @@ type CompileError struct {
 
 func (e *CompileError) Error() string {
 	return e.Name + " did not compile" + details(e.Log, e.Command, e.Hint)
+}
+
+// The severities of a Diagnostic.
+const (
+	SeverityError   = "error"
+	SeverityWarning = "warning"
+	SeverityNote    = "note"
+)
+
+// Diagnostic is one message of a compiler. File and Line are zero where the
+// message names no place.
+type Diagnostic struct {
+	File     string
+	Line     int
+	Severity string
+	Message  string
 }
 
 // ToolchainError reports that the machine is at fault and not the source: a
@@ -48,18 +61,6 @@ func (e *ToolchainError) Error() string {
 }
 
 func (e *ToolchainError) Unwrap() error { return e.Err }
-
-// UnsupportedArch returns the error for a job whose target is not among those
-// that the named compiler supports.
-func UnsupportedArch(name, compiler, arch string, supported []string) *CompileError {
-	message := fmt.Sprintf("%s does not support %s; it supports %s", compiler, arch, strings.Join(supported, ", "))
-	return &CompileError{
-		Name:        name,
-		Diagnostics: []Diagnostic{{Severity: SeverityError, Message: message}},
-		Log:         message,
-		Hint:        "choose one of those, or another CUDA toolkit",
-	}
-}
 
 func details(output, command, hint string) string {
 	var b strings.Builder

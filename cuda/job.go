@@ -1,8 +1,6 @@
 // Package cuda holds what the nvcc and NVRTC back ends share: the description
-// of one compile, its result and its errors, and the spellings of
-// architectures and options.
-//
-// Everything here is plain data or a pure function.
+// of one compile, its result and its errors. It is all plain data. Programs
+// that use package compiler need not import it.
 package cuda
 
 // Format is the kind of image that a compile produces.
@@ -42,7 +40,7 @@ type Job struct {
 	Forced []string
 	// Defines are NAME or NAME=VALUE.
 	Defines []string
-	// Options are all other options: the Rest of SplitOptions.
+	// Options are all other words of the command line.
 	Options []string
 	// Names are expressions such as "ns::gemm<float, 128>" to instantiate.
 	Names []string
@@ -63,7 +61,7 @@ type Output struct {
 	Symbols map[string]string
 	// Read lists the files that the preprocessor read, as it spelled them:
 	// absolute or relative to Job.Dir. It leaves out the source and
-	// Job.Headers. NVRTC cannot report them.
+	// Job.Headers.
 	Read []string
 	// Spills holds, by symbol, the functions that spill registers.
 	Spills map[string]Spill
