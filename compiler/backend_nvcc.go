@@ -13,13 +13,6 @@ import (
 	"github.com/kernelc/kernelc/nvcc"
 )
 
-// An nvccNote is what identifying an nvcc found. It lets a hit start no process.
-type nvccNote struct {
-	Toolchain *nvcc.Toolchain
-	Files     []inputs.File // of Toolchain.Programs
-	Watched   cache.Key     // the status of Toolchain.Watch
-}
-
 func (c *Compiler) identifyNVCC(ctx context.Context, hostOptions []string) (*toolchain, error) {
 	path, err := c.env.findNVCC()
 	if err != nil {
@@ -43,9 +36,9 @@ func (c *Compiler) identifyNVCC(ctx context.Context, hostOptions []string) (*too
 			}
 		}
 	}
-	t := note.Toolchain
+	t := note.toolchain
 	return &toolchain{
-		identity: identity{t.Programs, note.Files, slices.Concat(t.Settings, c.env.keyed)},
+		identity: identity{t.Programs, note.files, slices.Concat(t.Settings, c.env.keyed)},
 		path:     t.Path,
 		engine:   &nvccEngine{c, note},
 		system:   inputs.NewSystem(t.IncludeDirs, t.Forced, nil),
@@ -53,13 +46,13 @@ func (c *Compiler) identifyNVCC(ctx context.Context, hostOptions []string) (*too
 }
 
 // recallNVCC returns the note under key, if it still holds.
-func (c *Compiler) recallNVCC(ctx context.Context, key cache.Key, hostOptions []string) *nvccNote {
-	note := readNote[nvccNote](ctx, c.notes, key)
-	if note == nil || note.Toolchain == nil || inputs.StampsOf(note.Toolchain.Watch) != note.Watched {
+func (c *Compiler) recallNVCC(ctx context.Context, key cache.Key, hostOptions []string) *note {
+	note := c.readNote(ctx, key)
+	if note.toolchain == nil || inputs.StampsOf(note.toolchain.Watch) != note.watched {
 		return nil
 	}
-	t := note.Toolchain
-	files, same := c.recheck(&identity{Programs: t.Programs, Files: note.Files})
+	t := note.toolchain
+	files, same := c.recheck(&identity{Programs: t.Programs, Files: note.files})
 	if !same {
 		return nil
 	}
@@ -68,44 +61,44 @@ func (c *Compiler) recallNVCC(ctx context.Context, key cache.Key, hostOptions []
 			return nil
 		}
 	}
-	if !slices.EqualFunc(files, note.Files, inputs.File.Equal) {
-		note.Files = files
-		writeNote(ctx, c.notes, key, note)
+	if !slices.EqualFunc(files, note.files, inputs.File.Equal) {
+		note.files = files
+		c.writeNote(ctx, key, note)
 	}
 	return note
 }
 
-func (c *Compiler) probeNVCC(ctx context.Context, key cache.Key, path string, hostOptions []string) (*nvccNote, error) {
+func (c *Compiler) probeNVCC(ctx context.Context, key cache.Key, path string, hostOptions []string) (*note, error) {
 	start := time.Now()
 	t, err := nvcc.Identify(ctx, path, c.env.nvcc, hostOptions)
 	if err != nil {
 		return nil, err
 	}
-	note := &nvccNote{Toolchain: t, Watched: inputs.StampsOf(t.Watch)}
-	if note.Files, err = c.hashPrograms(t.Programs, nil); err != nil {
+	note := &note{toolchain: t, watched: inputs.StampsOf(t.Watch)}
+	if note.files, err = c.hashPrograms(t.Programs, nil); err != nil {
 		return nil, err
 	}
 	c.log.Debug("identified nvcc", "path", path, "version", t.Version, "took", time.Since(start))
 	// The status was taken after the probe, and must not vouch for a change during it.
 	if !slices.ContainsFunc(t.Watch, func(path string) bool { return inputs.StampOf(path).ChangedSince(start) }) {
-		writeNote(ctx, c.notes, key, note)
+		c.writeNote(ctx, key, note)
 	}
 	return note, nil
 }
 
 type nvccEngine struct {
 	c    *Compiler
-	note *nvccNote
+	note *note
 }
 
 func (e *nvccEngine) describe() (version string, archs []string, err error) {
-	return e.note.Toolchain.Version, e.note.Toolchain.Archs, nil
+	return e.note.toolchain.Version, e.note.toolchain.Archs, nil
 }
 
 func (e *nvccEngine) run(ctx context.Context, q *query) (*cuda.Output, error) {
 	job := q.Job
 	job.CPUs = q.crew.cpus
-	out, err := e.note.Toolchain.Compile(ctx, e.c.env.nvcc, job)
+	out, err := e.note.toolchain.Compile(ctx, e.c.env.nvcc, job)
 	if errors.Is(err, nvcc.ErrSwitched) {
 		return nil, errReplaced
 	}
@@ -115,8 +108,8 @@ func (e *nvccEngine) run(ctx context.Context, q *query) (*cuda.Output, error) {
 func (*nvccEngine) listsAllReads() bool { return true }
 
 func (e *nvccEngine) current(id *identity) bool {
-	t := e.note.Toolchain
-	if path, err := e.c.env.findNVCC(); err != nil || path != t.Path || inputs.StampsOf(t.Watch) != e.note.Watched {
+	t := e.note.toolchain
+	if path, err := e.c.env.findNVCC(); err != nil || path != t.Path || inputs.StampsOf(t.Watch) != e.note.watched {
 		return false
 	}
 	_, same := e.c.recheck(id)

@@ -26,15 +26,12 @@ func (c *Compiler) identifyNVRTC(ctx context.Context, link bool) (*toolchain, er
 	}
 	w := wire.Labelled("nvrtc note 1")
 	wire.List(&w, id.Programs, func(p cuda.Program) { w.String(p.Path) })
-	var earlier []inputs.File
-	if note := readNote[identity](ctx, c.notes, w.Sum()); note != nil {
-		earlier = note.Files
-	}
+	earlier := c.readNote(ctx, w.Sum()).files
 	if id.Files, err = c.hashPrograms(id.Programs, earlier); err != nil {
 		return nil, err
 	}
 	if !slices.EqualFunc(id.Files, earlier, inputs.File.Equal) {
-		writeNote(ctx, c.notes, w.Sum(), &id)
+		c.writeNote(ctx, w.Sum(), &note{files: id.Files})
 	}
 	return &toolchain{
 		identity: id, path: t.Path, engine: &nvrtcEngine{c: c, found: t},

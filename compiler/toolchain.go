@@ -2,7 +2,6 @@ package compiler
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -271,24 +270,4 @@ func (c *Compiler) defaultBackend() Backend {
 		return NVRTC
 	}
 	return NVCC
-}
-
-// readNote and writeNote keep what is known of a toolchain for other processes.
-// A note that is lost or cannot be read only costs the time to work it out again.
-func readNote[T nvccNote | identity](ctx context.Context, notes cache.Store, key cache.Key) *T {
-	data, err := notes.Get(ctx, key)
-	if err != nil {
-		return nil
-	}
-	note := new(T)
-	if json.Unmarshal(data, note) != nil {
-		return nil
-	}
-	return note
-}
-
-func writeNote[T nvccNote | identity](ctx context.Context, notes cache.Store, key cache.Key, note *T) {
-	if data, err := json.Marshal(note); err == nil {
-		_ = notes.Put(ctx, key, data)
-	}
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/kernelc/kernelc/internal/cmdline"
 )
 
-// Toolchain describes what one nvcc really runs. It is plain data, which
-// survives encoding/json and may be remembered under SearchKey for as long as
-// the status of Programs and Watch, and Fingerprint if Scripted, stay the same.
+// Toolchain describes what one nvcc really runs. It is plain data, which may
+// be remembered under SearchKey for as long as the status of Programs and
+// Watch, and Fingerprint if Scripted, stay the same.
 type Toolchain struct {
 	// Path is nvcc as it was found.
 	Path string

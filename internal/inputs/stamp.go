@@ -134,3 +134,7 @@ func (s Stamp) put(w *wire.Writer) {
 		w.Uint(n)
 	}
 }
+
+func takeStamp(r *wire.Reader) Stamp {
+	return Stamp{r.Uint(), r.Uint(), uint32(r.Uint()), int64(r.Uint()), int64(r.Uint()), int64(r.Uint()), syscall.Errno(r.Uint())}
+}

@@ -60,6 +60,20 @@ func (f File) Equal(g File) bool {
 	return f.Stamp == g.Stamp && f.Settled == g.Settled && f.Sum == g.Sum
 }
 
+// Put appends f to w.
+//
+//	file = stamp bool (settled) digest
+func (f File) Put(w *wire.Writer) {
+	f.Stamp.put(w)
+	w.Bool(f.Settled)
+	w.Digest(f.Sum)
+}
+
+// TakeFile is the inverse of [File.Put].
+func TakeFile(r *wire.Reader) File {
+	return File{Stamp: takeStamp(r), Settled: r.Bool(), Sum: r.Digest()}
+}
+
 // Read returns the present content of a file.
 func (t *Tracker) Read(path string) (File, error) { return t.file(path, StampOf(path), false) }
 

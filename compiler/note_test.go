@@ -1,0 +1,45 @@
+package compiler
+
+import (
+	"reflect"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/inputs"
+	"github.com/kernelc/kernelc/nvcc"
+)
+
+func TestANoteKeepsEveryFieldOfAToolchain(t *testing.T) {
+	tc := &nvcc.Toolchain{Programs: []cuda.Program{{Role: "ptxas", Path: "/opt/caf\xe9/ptxas"}}}
+	for field, value := range reflect.ValueOf(tc).Elem().Fields() {
+		switch value := value.Addr().Interface().(type) {
+		case *string:
+			*value = field.Name
+		case *[]string:
+			*value = []string{field.Name, ""}
+		case *bool:
+			*value = true
+		case *int:
+			*value = 2
+		default:
+			require.Equal(t, "Programs", field.Name)
+		}
+	}
+	stamp := inputs.Stamp{Dev: 1, Ino: 2, Mode: 3, Size: 4, Mtime: -5, Ctime: 6, Errno: syscall.EIO}
+	files := []inputs.File{{Stamp: stamp, Settled: true, Sum: [32]byte{7}}}
+
+	for _, want := range []*note{{files: files}, {files: files, toolchain: tc, watched: [32]byte{8}}} {
+		data := want.encode()
+		got, err := decodeNote(data)
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+		for n := range data {
+			_, err := decodeNote(data[:n])
+			assert.Error(t, err)
+		}
+	}
+}
