@@ -2,6 +2,7 @@ package cache
 
 import (
 	"bytes"
+	"compress/flate"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -9,8 +10,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-
-	"github.com/klauspost/compress/zstd"
 )
 
 // Integers are little-endian.
@@ -19,15 +18,15 @@ import (
 //	preamble = "KCBN" version:u16 ^version:u16
 //	expanded = u64, the size of the records
 //	packed   = u64, the size of body
-//	body     = Zstandard of record..., in rising order of their keys
+//	body     = DEFLATE of record..., in rising order of their keys
 //	digest   = SHA-256 of all that precedes it
 //
-// A bundle holds keys and no paths, so it cannot name a file.
+// A bundle holds keys and no paths, so it cannot name a file. Zstandard would
+// make it smaller, but its package adds a twentieth to every start of kernelc.
 const (
 	bundleMagic      = "KCBN"
 	bundleVersion    = 1
 	bundleHeaderSize = preambleSize + 16
-	bundleWindow     = 8 << 20
 )
 
 // ErrTooLarge means that a bundle expands past the limit given to ReadBundle.
@@ -37,8 +36,7 @@ var ErrTooLarge = errors.New("too large")
 // one release of kernelc, the same records always give the same bytes.
 func WriteBundle(w io.Writer, records map[Key][]byte) error {
 	var body bytes.Buffer
-	encoder, err := zstd.NewWriter(&body, zstd.WithEncoderConcurrency(1),
-		zstd.WithEncoderLevel(zstd.SpeedBetterCompression), zstd.WithWindowSize(bundleWindow))
+	encoder, err := flate.NewWriter(&body, flate.DefaultCompression)
 	if err != nil {
 		return err
 	}
@@ -106,7 +104,7 @@ func readFrame(r io.Reader, limit uint64) (expanded uint64, body []byte, err err
 	if expanded > min(limit, 1<<60) {
 		return 0, nil, fmt.Errorf("bundle is %w: it expands to %d bytes and the limit is %d", ErrTooLarge, expanded, limit)
 	}
-	if packed > expanded+expanded/64+1024 { // more than Zstandard adds to what it cannot compress
+	if packed > expanded+expanded/64+1024 { // more than DEFLATE adds to what it cannot compress
 		return 0, nil, fmt.Errorf("bundle is %w: impossible sizes", ErrDamaged)
 	}
 
@@ -128,10 +126,7 @@ func readFrame(r io.Reader, limit uint64) (expanded uint64, body []byte, err err
 
 // expand returns the records in body, which must take exactly size bytes.
 func expand(body []byte, size uint64) (map[Key][]byte, error) {
-	decoder, err := zstd.NewReader(bytes.NewReader(body), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(bundleWindow))
-	if err != nil {
-		return nil, err
-	}
+	decoder := flate.NewReader(bytes.NewReader(body))
 	defer decoder.Close()
 
 	records := map[Key][]byte{}

@@ -2,12 +2,12 @@ package cache
 
 import (
 	"bytes"
+	"compress/flate"
 	"io"
 	"math/rand/v2"
 	"slices"
 	"testing"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -24,9 +24,13 @@ func bundleOf(t testing.TB, records map[Key][]byte) []byte {
 
 // forge makes a bundle with a good digest around any content.
 func forge(t testing.TB, claimed int, content ...[]byte) []byte {
-	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1))
+	var body bytes.Buffer
+	encoder, err := flate.NewWriter(&body, flate.BestSpeed)
 	require.NoError(t, err)
-	return frameBundle(uint64(claimed), encoder.EncodeAll(slices.Concat(content...), nil))
+	_, err = encoder.Write(slices.Concat(content...))
+	require.NoError(t, err)
+	require.NoError(t, encoder.Close())
+	return frameBundle(uint64(claimed), body.Bytes())
 }
 
 func TestBundleIsReproducibleAndReadsBack(t *testing.T) {
@@ -69,7 +73,7 @@ func TestBadBundlesAreRefusedForTheirReasonWithoutReadingOn(t *testing.T) {
 		{[]byte("\x1f\x8b a tar archive that names ../../etc"), ErrDamaged, "not a kernelc bundle"},
 		{appendPreamble(nil, bundleMagic, bundleVersion+1), ErrNewerFormat, "format 2"},
 		{forge(t, len(bomb), bomb), ErrTooLarge, "the limit is 1048576"},
-		{forge(t, 1000, bomb), ErrDamaged, "past its stated size"},
+		{forge(t, 100_000, bomb), ErrDamaged, "past its stated size"},
 		{forge(t, len(low), low, high), ErrDamaged, "past its stated size"},
 		{forge(t, 1000, low), ErrDamaged, "EOF"},
 		{forge(t, 2*len(low), high, low), ErrDamaged, "out of order"},
