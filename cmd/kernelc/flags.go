@@ -12,14 +12,13 @@ import (
 )
 
 // addRequestFlags adds the flags that shape requests, the same for every command.
-// Arrays, unlike slices, are not split at commas.
 func addRequestFlags(cmd *cobra.Command, o *manifest.Overrides) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.Var(archFlag{&o.Archs}, "arch", "target, such as sm_90; several are separated by commas (default: this node's GPUs)")
-	flags.StringArrayVarP(&o.Include, "include", "I", nil, "search `DIR` for headers")
-	flags.StringArrayVarP(&o.Defines, "define", "D", nil, "define a macro, as `NAME[=VALUE]`")
-	flags.StringArrayVar(&o.Names, "name", nil, "instantiate the kernel `EXPR`, such as 'gemm<float, 128>', and report its symbol")
+	flags.VarP(listFlag{&o.Include}, "include", "I", "search `DIR` for headers")
+	flags.VarP(listFlag{&o.Defines}, "define", "D", "define a macro, as `NAME[=VALUE]`")
+	flags.Var(listFlag{&o.Names}, "name", "instantiate the kernel `EXPR`, such as 'gemm<float, 128>', and report its symbol")
 	addChoice(cmd, &o.Backend, "backend", "compiler (default: nvcc, or nvrtc where there is none)", compiler.NVCC, compiler.NVRTC)
 	addChoice(cmd, &o.Emit, "emit", "format of the image (default: cubin)", compiler.Cubin, compiler.PTX, compiler.Fatbin, compiler.LTOIR)
 }
@@ -35,6 +34,14 @@ func splitAtDash(cmd *cobra.Command, args []string) (own, options []string) {
 	}
 	return args, nil
 }
+
+// A listFlag takes each value as typed. It is pflag's string array without the
+// CSV writer that every start would set up to print an empty default.
+type listFlag struct{ list *[]string }
+
+func (f listFlag) Type() string          { return "stringArray" } // so that completion offers it again
+func (f listFlag) String() string        { return strings.Join(*f.list, " ") }
+func (f listFlag) Set(text string) error { *f.list = append(*f.list, text); return nil }
 
 type archFlag struct{ archs *[]string }
 

@@ -1,5 +1,11 @@
 // Command kernelc compiles CUDA kernels through a cache, alone or as the ranks
 // of an MPI job. docs/cli.md is its manual.
+//
+// The command does little in parallel itself, so it spares each start the
+// reading of its control group.
+//
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
 package main
 
 import (

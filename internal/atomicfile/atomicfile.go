@@ -7,13 +7,14 @@ package atomicfile
 
 import (
 	"bytes"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -107,7 +108,7 @@ const tempPrefix = ".kernelc-tmp-"
 
 func replace(path string, old fs.FileInfo, fill func(io.Writer) error) error {
 	dir, _ := filepath.Split(path)
-	temp := dir + tempPrefix + rand.Text()
+	temp := dir + tempPrefix + strconv.FormatUint(rand.Uint64(), 36)
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
