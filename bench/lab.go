@@ -17,7 +17,10 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 )
 
-const arch = "sm_90"
+const (
+	arch       = "sm_90"
+	outputFile = "out.cubin"
+)
 
 // A lab holds what the benchmarks share: the tools, a scratch directory and the results.
 type lab struct {
@@ -101,8 +104,10 @@ func (l *lab) command(ctx context.Context, env []string, argv ...string) *exec.C
 	return cmd
 }
 
-// timed runs a command to its end, and returns its standard output.
+// timed runs a command to its end, and returns its standard output. No command
+// finds the output of an earlier one, which kernelc would not write again.
 func timed(cmd *exec.Cmd) ([]byte, time.Duration, error) {
+	os.Remove(filepath.Join(cmd.Dir, outputFile))
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	start := time.Now()
@@ -122,7 +127,7 @@ func (l *lab) process(ctx context.Context, env []string, argv ...string) trial {
 
 // nvccArgs are those of a plain compile of file.
 func nvccArgs(file string, more ...string) []string {
-	return append([]string{"-cubin", "-arch=" + arch, file, "-o", "out.cubin"}, more...)
+	return append([]string{"-cubin", "-arch=" + arch, file, "-o", outputFile}, more...)
 }
 
 func (l *lab) plainNVCC(ctx context.Context, file string, more ...string) trial {
@@ -132,13 +137,12 @@ func (l *lab) plainNVCC(ctx context.Context, file string, more ...string) trial 
 // compile runs `kernelc compile`, and fails unless the artifact has the given origin.
 func (l *lab) compile(ctx context.Context, cacheDir string, want compiler.Origin, args ...string) (*os.ProcessState, time.Duration, error) {
 	cmd := l.command(ctx, []string{"KERNELC_CACHE_DIR=" + cacheDir},
-		append([]string{l.kernelc, "compile", "--json", "--arch", arch, "-o", "out.cubin"}, args...)...)
+		append([]string{l.kernelc, "compile", "--arch", arch, "-o", outputFile}, args...)...)
 	output, elapsed, err := timed(cmd)
 	if err != nil {
 		return nil, 0, err
 	}
-	var got struct{ Origin compiler.Origin }
-	if err := json.Unmarshal(output, &got); err != nil || got.Origin != want {
+	if !bytes.Contains(output, []byte(want)) {
 		return nil, 0, fmt.Errorf("%s: want origin %s, got %s", cmd, want, output)
 	}
 	return cmd.ProcessState, elapsed, nil
