@@ -104,7 +104,7 @@ func TestFilesAsPeopleSaveThemGiveTheSameSettings(t *testing.T) {
 		"latin1.yaml": strings.Replace(clean, "öß", "\xf6\xdf", 1),
 		"keys":        strings.NewReplacer("cache_dir", "KERNELC_CACHE_DIR", "max_size", "MaxSize", "remote_token", "remote-token").Replace(clean) + "nvcc:\ncache_only: ''\n",
 		"tabs.json":   "\ufeff{\n\t\"Cache_Dir\": \"cache/${JOB}\",\n\t\"max_size\": 1610612736,\n\t\"remote_token\": \"0x10\"\n}",
-		"marked.TOML": "\ufeff# \xe9\r\nCACHE_DIR = 'cache/$JOB'\r\nmax_size = '1536mib'\r\nremote_token = '0x10'\r\n",
+		"marked.TOML": "\ufeff# \xe9\r\nCACHE_DIR = ['cache/$JOB']\r\nmax_size = '1536mib'\r\nremote_token = '0x10'\r\n",
 	} {
 		path := testenv.WriteFile(t, filepath.Join(home, "site", name), text)
 		t.Setenv("KERNELC_CONFIG", path)
@@ -151,16 +151,11 @@ func TestEveryWrongVariableIsNamedAndTheOthersAreKept(t *testing.T) {
 	assert.Equal(t, Settings{MPILib: "/lib/libmpi.so", Log: slog.LevelWarn}, s)
 }
 
-func TestLimitsAreReadOrRefusedButNeverGuessed(t *testing.T) {
-	for text, want := range map[string]int64{"500M": 500e6, "5 gib": 5 << 30, "100_000": 1e5, "1e6": 1e6, "2000.0": 2000, "010": 10, "0": unbounded, "None": unbounded} {
-		got, err := parseSize(value{text: text})
-		require.NoError(t, err, text)
-		assert.Equal(t, want, got, text)
-	}
-	for _, text := range []string{"1,5G", "200.000", "1.5", "0.1", "-5G", "5 parsecs", "NaN", "inf", "99999999999999999999", "9EiB", ""} {
-		_, err := parseSize(value{text: text})
-		assert.Error(t, err, text)
-	}
+func TestALimitOfZeroIsNoLimit(t *testing.T) {
+	isolate(t)
+	t.Setenv("KERNELC_MAX_SIZE", "0")
+	t.Setenv("KERNELC_MAX_ENTRIES", "none")
+	assert.Equal(t, Settings{MaxSize: unbounded, MaxEntries: unbounded, Log: slog.LevelWarn}, mustRead(t))
 }
 
 func FuzzSettingsFile(f *testing.F) {

@@ -147,6 +147,9 @@ func parseTOML(text string) (*document.Node, error) {
 	root := &document.Node{Kind: document.Map, Line: 1}
 	lines := strings.Split(text, "\n")
 	for _, key := range slices.Sorted(maps.Keys(table)) {
+		if list, _ := table[key].([]any); len(list) == 1 {
+			table[key] = list[0]
+		}
 		n := &document.Node{Kind: document.Scalar, Text: fmt.Sprint(table[key])}
 		switch table[key].(type) {
 		case map[string]any:

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
+	"github.com/kernelc/kernelc/internal/limit"
 )
 
 // unbounded is what compiler.Config takes for no limit.
@@ -70,37 +71,13 @@ func parseURL(v value) (string, error) {
 }
 
 func parseSize(v value) (int64, error) {
-	return parseLimit(v, "a size such as 5GiB or 500M")
+	n, err := limit.ParseSize(v.text)
+	return cmp.Or(n, unbounded), err
 }
 
 func parseCount(v value) (int64, error) {
-	const what = "a number such as 200000"
-	if strings.HasSuffix(v.word(), "b") {
-		return 0, v.isNot(what)
-	}
-	return parseLimit(v, what)
-}
-
-func parseLimit(v value, what string) (int64, error) {
-	word := strings.ReplaceAll(v.word(), "_", "")
-	if word == "0" || word == "none" || word == "unlimited" {
-		return unbounded, nil
-	}
-	// The library drops commas, which would turn 1,5G into 15G.
-	if strings.Contains(word, ",") {
-		return 0, fmt.Errorf("the comma in %q is ambiguous; leave it out, or write a decimal point", v.text)
-	}
-	if number, err := strconv.ParseFloat(word, 64); err == nil && number >= 1 && number < math.MaxInt64 {
-		if _, decimals, _ := strings.Cut(word, "."); number != math.Trunc(number) || decimals == "000" {
-			return 0, v.isNot(what) // 1.5, or 200.000 with a point for thousands.
-		}
-		return int64(number), nil
-	}
-	n, err := humanize.ParseBytes(word)
-	if err != nil || n == 0 || n > math.MaxInt64 {
-		return 0, v.isNot(what)
-	}
-	return int64(n), nil
+	n, err := limit.ParseCount(v.text)
+	return cmp.Or(n, unbounded), err
 }
 
 func parseDuration(v value) (time.Duration, error) {

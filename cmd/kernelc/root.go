@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kernelc/kernelc/internal/release"
 )
 
 func (a *app) rootCommand() *cobra.Command {
@@ -18,7 +20,7 @@ Exit status: 0 done; 1 a kernel did not compile, or a check found a fault; 2 wro
 usage, settings or manifest; 3 the machine lacks a toolchain, MPI or a GPU.`,
 		Example: `  kernelc compile gemm.cu --arch sm_90
   mpirun -n 8 kernelc warm --mpi kernels.yaml`,
-		Version:       buildVersion(),
+		Version:       release.Version(version),
 		Args:          cobra.ArbitraryArgs,
 		RunE:          needSubcommand,
 		SilenceErrors: true,

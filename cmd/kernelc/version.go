@@ -2,23 +2,14 @@ package main
 
 import (
 	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kernelc/kernelc/internal/release"
 )
 
-// version is set by the linker in a release. `go install` leaves it to the module's.
+// version is set by the linker in a release.
 var version string
-
-func buildVersion() string {
-	if version != "" {
-		return version
-	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
-}
 
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
@@ -27,7 +18,7 @@ func (a *app) versionCommand() *cobra.Command {
 		Example: "  kernelc version",
 		Args:    exactly(),
 		Run: func(*cobra.Command, []string) {
-			a.printf("kernelc %s %s %s/%s\n", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			a.printf("kernelc %s %s %s/%s\n", release.Version(version), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"os"
 	"os/signal"
 	"syscall"
@@ -16,12 +15,18 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+
+	"github.com/kernelc/kernelc/internal/limit"
+	"github.com/kernelc/kernelc/internal/release"
 )
 
 const (
 	exitFailure = 1
 	exitUsage   = 2
 )
+
+// version is set by the linker in a release.
+var version string
 
 // options are the command line.
 type options struct {
@@ -74,6 +79,9 @@ func newCommand(start func(options) error) *cobra.Command {
 
 Jobs use it through KERNELC_REMOTE and KERNELC_REMOTE_TOKEN. The token file has
 one token a line, read-write unless followed by "ro".`,
+		Example: `  kernelcd --dir /var/tmp/kernelcd
+  kernelcd --dir /var/cache/kernelcd --listen :7455 --tls-cert cert.pem --tls-key key.pem`,
+		Version:               release.Version(version),
 		Args:                  cobra.NoArgs,
 		SilenceUsage:          true,
 		SilenceErrors:         true,
@@ -118,12 +126,9 @@ func (o options) check() error {
 type byteSize int64
 
 func (s *byteSize) Set(text string) error {
-	n, err := humanize.ParseBytes(text)
-	if err != nil || n > math.MaxInt64 {
-		return errors.New("write a size such as 5GiB or 500M")
-	}
+	n, err := limit.ParseSize(text)
 	*s = byteSize(n)
-	return nil
+	return err
 }
 
 func (s *byteSize) String() string { return humanize.IBytes(uint64(*s)) }

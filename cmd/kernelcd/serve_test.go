@@ -71,6 +71,7 @@ func TestWrongUsageExitsTwoAndSaysWhy(t *testing.T) {
 	for want, args := range map[string][]string{
 		"--dir DIR":      {"--dir", ""},
 		"such as 5GiB":   {"--max-size", "lots"},
+		"is ambiguous":   {"--max-size", "1,5G"},
 		"HOST:PORT":      {"--listen", "7455"},
 		"--insecure":     {"--listen", "0.0.0.0:0"},
 		"give both":      {"--tls-cert", bad},

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/kernelc/kernelc/internal/document"
 )
 
 type tokens struct{ readWrite, readOnly []string }
@@ -28,7 +30,7 @@ func loadTokens(path string, log *slog.Logger) (tokens, error) {
 	if err != nil {
 		return tokens{}, fmt.Errorf("cannot read the token file: %w", err)
 	}
-	found, err := parseTokens(string(text))
+	found, err := parseTokens(document.Decode(text))
 	if err != nil {
 		return tokens{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -68,12 +70,12 @@ func parseTokens(text string) (tokens, error) {
 		case len(words) == 0:
 		case strings.ContainsFunc(words[0], func(r rune) bool { return r <= ' ' || r > '~' }):
 			return tokens{}, fmt.Errorf("line %d: a token must be printable ASCII", i+1)
-		case words[0] == "ro":
+		case strings.EqualFold(words[0], "ro"):
 			// What a script writes when its variable is empty would let anyone in.
 			return tokens{}, fmt.Errorf(`line %d: the token before "ro" is missing`, i+1)
 		case len(words) == 1:
 			found.readWrite = append(found.readWrite, words[0])
-		case len(words) == 2 && words[1] == "ro":
+		case len(words) == 2 && strings.EqualFold(words[1], "ro"):
 			found.readOnly = append(found.readOnly, words[0])
 		default:
 			return tokens{}, fmt.Errorf(`line %d: only "ro" may follow a token`, i+1)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -8,13 +9,19 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/kernelc/kernelc/internal/testenv"
 )
 
-func TestATokenFileHasTokensRightsAndComments(t *testing.T) {
+func TestATokenFileHasTokensRightsAndCommentsHoweverItIsSaved(t *testing.T) {
 	text, err := os.ReadFile("testdata/tokens.golden")
 	require.NoError(t, err)
-	for _, newline := range []string{"\n", "\r\n"} {
-		got, err := parseTokens(strings.ReplaceAll(string(text), "\n", newline))
+	clean := string(text)
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	require.NoError(t, err)
+	for _, saved := range []string{clean, wide, "\ufeff" + strings.NewReplacer("\n", "\r\n", " ro", " RO").Replace(clean)} {
+		got, err := loadTokens(testenv.WriteFile(t, t.TempDir()+"/tokens", saved), slog.New(slog.DiscardHandler))
 		require.NoError(t, err)
 		assert.Equal(t, tokens{readWrite: []string{"example-1", "example#2"}, readOnly: []string{"example-3", "example-4"}}, got)
 	}
@@ -24,7 +31,7 @@ func TestADoubtfulTokenFileIsRefusedWithoutBeingQuoted(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                 "no token",
 		"# secret\n":       "no token",
-		"a\nsecret RO":     "line 2",
+		"a\nsecret rx":     "line 2",
 		"secret ro secret": "line 1",
 		"secret\n ro":      "line 2",
 		"\n\nsecret\u200b": "line 3",
