@@ -17,6 +17,7 @@ import (
 	"github.com/kernelc/kernelc/cache/remote"
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/manifest"
+	"github.com/kernelc/kernelc/internal/notes"
 	"github.com/kernelc/kernelc/internal/plainlog"
 )
 
@@ -74,7 +75,9 @@ func (s Settings) Compiler() (compiler.Config, error) {
 		cfg.Record = manifest.NewRecorder(s.Record).Add
 	}
 	if s.Remote != "" {
-		client, err := remote.New(remote.Config{URL: s.Remote, Token: s.RemoteToken, LockWait: s.LockWait, Logger: cfg.Logger})
+		client, err := remote.New(remote.Config{
+			URL: s.Remote, Token: s.RemoteToken, LockWait: s.LockWait, Notes: notes.New(s.CacheDir, s.LockWait), Logger: cfg.Logger,
+		})
 		if err != nil {
 			return compiler.Config{}, invalidError{err}
 		}

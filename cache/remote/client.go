@@ -26,7 +26,10 @@ type Config struct {
 	// LockWait is the longest wait for the holder of a lease who shows no sign
 	// of life. Zero means 30 seconds.
 	LockWait time.Duration
-	// Logger receives debug messages; failures are returned, not logged. Nil discards.
+	// Notes, if set, is a store that the processes of a node share. A client
+	// that finds the server frozen says so there, and the next ones wait less.
+	Notes cache.Store
+	// Logger hears for whom Lock waits; failures are returned, not logged. Nil discards.
 	Logger *slog.Logger
 }
 
@@ -43,8 +46,9 @@ type Client struct {
 	log      *slog.Logger
 	http     *http.Client
 
-	outage   atomic.Pointer[outage]
-	noLeases atomic.Bool
+	outage    atomic.Pointer[outage]
+	suspicion suspicion
+	noLeases  atomic.Bool
 	// newer has the keys under which Get found a newer format. A plain WebDAV
 	// server would let Put replace those.
 	newer sync.Map
@@ -74,6 +78,8 @@ func New(cfg Config) (*Client, error) {
 		lockWait: cmp.Or(cfg.LockWait, 30*time.Second),
 		log:      cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
 		http:     newHTTPClient(),
+
+		suspicion: suspicion{notes: cfg.Notes, url: u.Redacted()},
 	}, nil
 }
 

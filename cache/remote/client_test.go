@@ -2,6 +2,7 @@ package remote
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -40,6 +41,9 @@ func TestTheWireFormatIsAsRecorded(t *testing.T) {
 		fmt.Fprintf(&wire, "%s %s\n\tAuthorization: %s\n", r.Method, r.URL, r.Header.Get("Authorization"))
 		if r.Header.Get("Kernelc-Holder") != "" {
 			fmt.Fprint(&wire, "\tKernelc-Holder: *\n")
+		}
+		if strings.HasPrefix(r.Header.Get("Kernelc-Process"), fmt.Sprint(os.Getpid(), "@")) {
+			fmt.Fprint(&wire, "\tKernelc-Process: PID@HOST\n")
 		}
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
@@ -145,6 +149,35 @@ func TestAServerThatIsDownCostsOneWarningAndIsTriedAgainLater(t *testing.T) {
 	c.outage.Load().until = time.Now()
 	assert.NoError(t, c.Put(t.Context(), keyOf("k"), nil))
 	assert.Nil(t, c.outage.Load())
+}
+
+func TestOnlyTheFirstProcessOfANodeWaitsLongForAFrozenServer(t *testing.T) {
+	t.Parallel()
+	var frozen atomic.Bool
+	frozen.Store(true)
+	s := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if frozen.Load() {
+			<-r.Context().Done()
+		}
+		w.WriteHeader(http.StatusNotFound)
+	})
+	notes := cache.NewDir(cache.DirConfig{Path: t.TempDir()}).Notes()
+	process := func() *Client {
+		c, err := New(Config{URL: s.URL, Notes: notes})
+		require.NoError(t, err)
+		return c
+	}
+	for _, patience := range []time.Duration{stall, glance} {
+		_, err := process().Get(t.Context(), keyOf("k"))
+		assert.ErrorContains(t, err, fmt.Sprint("no progress for ", patience))
+	}
+
+	frozen.Store(false)
+	assert.Eventually(t, func() bool {
+		_, err := process().Get(t.Context(), keyOf("k"))
+		return errors.Is(err, cache.ErrNotFound)
+	}, time.Minute, time.Millisecond, "a server that is back is used before the note expires")
+	assert.False(t, process().suspicion.stands(t.Context()))
 }
 
 func TestAServerThatFreezesUnderALeaseCostsOneWait(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -246,12 +247,14 @@ func (h *Handler) lease(w http.ResponseWriter, r *http.Request, key cache.Key) s
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), leasePoll)
 	defer cancel()
-	switch result, idle := h.leases.acquire(ctx, key, holder); result {
+	process := fmt.Sprintf("%.100s", r.Header.Get(headerProcess))
+	switch result, rival := h.leases.acquire(ctx, key, holder, process); result {
 	case granted:
 		setDuration(w.Header(), headerTTL, h.leases.ttl)
 		return accept(w, http.StatusOK, 0)
 	case taken:
-		setDuration(w.Header(), headerIdle, idle)
+		setDuration(w.Header(), headerIdle, time.Since(rival.renewed))
+		w.Header().Set(headerProcess, rival.process)
 		return accept(w, http.StatusConflict, 0)
 	default:
 		return refuse(w, http.StatusServiceUnavailable, "too many leases")

@@ -22,6 +22,7 @@ type leases struct {
 
 type lease struct {
 	holder  string
+	process string
 	renewed time.Time
 	expiry  *time.Timer
 	ended   chan struct{}
@@ -36,24 +37,24 @@ const (
 )
 
 // acquire takes or renews a lease, and waits for another holder until ctx ends.
-// With taken, it also says how long that holder has been silent.
-func (t *leases) acquire(ctx context.Context, key cache.Key, holder string) (outcome, time.Duration) {
+// With taken, it also returns that holder's lease as it then is.
+func (t *leases) acquire(ctx context.Context, key cache.Key, holder, process string) (outcome, lease) {
 	for {
-		result, rival := t.try(key, holder)
+		result, rival := t.try(key, holder, process)
 		if result != taken {
-			return result, 0
+			return result, lease{}
 		}
 		select {
 		case <-rival.ended:
 		case <-ctx.Done():
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			return taken, time.Since(rival.renewed)
+			return taken, *rival
 		}
 	}
 }
 
-func (t *leases) try(key cache.Key, holder string) (outcome, *lease) {
+func (t *leases) try(key cache.Key, holder, process string) (outcome, *lease) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch l := t.held[key]; {
@@ -67,6 +68,7 @@ func (t *leases) try(key cache.Key, holder string) (outcome, *lease) {
 	default:
 		t.held[key] = &lease{
 			holder:  holder,
+			process: process,
 			renewed: time.Now(),
 			expiry:  time.AfterFunc(t.ttl, func() { t.release(key, holder) }),
 			ended:   make(chan struct{}),

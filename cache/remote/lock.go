@@ -3,20 +3,26 @@ package remote
 import (
 	"context"
 	"crypto/rand"
+	"log/slog"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/kernelc/kernelc/cache"
 )
 
+// announceAfter keeps ordinary waits out of a log that shows only warnings.
+const announceAfter = 2 * time.Second
+
 // Lock takes the lease on key, and renews it until unlock is called. It waits
-// as long as another holder keeps renewing.
+// as long as another holder keeps renewing, and logs who that is.
 //
 // Lock returns without the lease if that holder has been silent for LockWait,
 // if the server has no leases, or if the token is read-only.
 func (c *Client) Lock(ctx context.Context, key cache.Key) (unlock func(), err error) {
 	take := request{method: http.MethodPost, path: leasePath(key), holder: rand.Text()}
+	start, announced := time.Now(), slog.LevelDebug
 	for !c.noLeases.Load() {
 		reply, err := c.do(ctx, take)
 		if err != nil {
@@ -35,6 +41,15 @@ func (c *Client) Lock(ctx context.Context, key cache.Key) (unlock func(), err er
 		if idle >= c.lockWait {
 			c.log.DebugContext(ctx, "the holder of a lease is silent", "key", key, "idle", idle)
 			break
+		}
+		level := slog.LevelInfo
+		if time.Since(start) >= announceAfter {
+			level = slog.LevelWarn
+		}
+		if level > announced {
+			announced = level
+			pid, host, _ := strings.Cut(reply.header.Get(headerProcess), "@")
+			c.log.Log(ctx, level, "waiting for another process", "host", host, "pid", pid, "server", c.shown)
 		}
 	}
 	return func() {}, nil

@@ -3,7 +3,11 @@ package remote
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"net/http"
+	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -70,6 +74,28 @@ func TestALiveHolderKeepsItsLeaseBeyondEveryTimeLimit(t *testing.T) {
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	_, err = waiter.Get(t.Context(), keyOf("k"))
 	assert.ErrorIs(t, err, cache.ErrNotFound, "a caller's own deadline is no outage")
+}
+
+func TestAWaiterSaysForWhom(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, HandlerConfig{LeaseTTL: time.Hour})
+	unlock, err := newClient(t, s.URL, writerToken).Lock(t.Context(), keyOf("k"))
+	require.NoError(t, err)
+	var log logText
+	waiter, err := New(Config{URL: s.URL, Token: writerToken, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	require.NoError(t, err)
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		if unlock, err := waiter.Lock(t.Context(), keyOf("k")); assert.NoError(t, err) {
+			unlock()
+		}
+	})
+
+	host, _ := os.Hostname()
+	want := fmt.Sprintf(`WARN msg="waiting for another process" host=%s pid=%d`, host, os.Getpid())
+	assert.Eventually(t, func() bool { return strings.Contains(log.String(), want) }, time.Minute, 10*time.Millisecond)
+	unlock()
+	waiting.Wait()
 }
 
 func TestTheLeaseOfADeadHolderExpires(t *testing.T) {

@@ -23,8 +23,9 @@ import (
 //
 //	GET, HEAD record   200 with the bytes of cache.Seal, or 404
 //	PUT record         204; 413 if too long; 422 if the seal is wrong; 503 if busy
-//	POST lease         takes or renews it for Kernelc-Holder
-//	                   200 with Kernelc-Lease-Ttl; after leasePoll, 409 with Kernelc-Lease-Idle
+//	POST lease         takes or renews it for Kernelc-Holder, who may add Kernelc-Process
+//	                   200 with Kernelc-Lease-Ttl; after leasePoll, 409 with
+//	                   Kernelc-Lease-Idle and the holder's Kernelc-Process
 //	DELETE lease       204; releases it if Kernelc-Holder holds it
 //
 // Durations are whole milliseconds. An unknown token gets 401, and a read-only
@@ -33,9 +34,10 @@ const (
 	pathPrefix = "/v1/"
 	leaseDir   = "leases"
 
-	headerHolder = "Kernelc-Holder"     // a random name, which only the holder knows
-	headerTTL    = "Kernelc-Lease-Ttl"  // how long the lease lasts unless renewed
-	headerIdle   = "Kernelc-Lease-Idle" // how long ago its holder last renewed it
+	headerHolder  = "Kernelc-Holder"     // a random name, which only the holder knows
+	headerProcess = "Kernelc-Process"    // PID "@" HOST, for those who wait
+	headerTTL     = "Kernelc-Lease-Ttl"  // how long the lease lasts unless renewed
+	headerIdle    = "Kernelc-Lease-Idle" // how long ago its holder last renewed it
 
 	// leasePoll is how long the server keeps a request for a lease that is
 	// taken. It is short so that a waiter can tell a frozen server from a slow compile.

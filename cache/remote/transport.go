@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"time"
 )
 
@@ -17,8 +18,6 @@ const (
 	// A request must move a stride of bytes in the time of a stall.
 	stride = 256 << 10
 	stall  = 3 * time.Second
-
-	shortestOutage = time.Minute
 )
 
 var errStalled = errors.New("stalled")
@@ -35,12 +34,6 @@ type reply struct {
 	body   []byte // read only for a GET that succeeded
 }
 
-// An outage is a failure that later calls repeat without asking the server.
-type outage struct {
-	err          error
-	since, until time.Time
-}
-
 func newHTTPClient() *http.Client {
 	return &http.Client{
 		Transport: &http.Transport{
@@ -55,38 +48,37 @@ func newHTTPClient() *http.Client {
 	}
 }
 
-// fail begins an outage, or doubles the one that no reply has ended, so that a
-// long job does not wait for a frozen server every minute.
-func (c *Client) fail(err error) error {
-	now := time.Now()
-	since := now
-	if last := c.outage.Load(); last != nil {
-		since = last.since
-	}
-	c.outage.Store(&outage{err: err, since: since, until: now.Add(max(shortestOutage, now.Sub(since)))})
-	return err
-}
-
 // do makes one request. Any status is a reply; no reply begins an outage.
 func (c *Client) do(ctx context.Context, req request) (reply, error) {
 	last := c.outage.Load()
 	if last != nil && time.Now().Before(last.until) {
 		return reply{}, last.err
 	}
+	patience := stall
+	suspect := req.method == http.MethodGet && c.suspicion.stands(ctx)
+	if suspect {
+		patience = glance
+	}
 	watched, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(stall, func() { cancel(errStalled) })
+	watchdog := time.AfterFunc(patience, func() { cancel(errStalled) })
 	defer watchdog.Stop()
 
 	rep, err := c.exchange(watched, req, watchdog)
 	switch {
 	case err == nil:
 		c.outage.CompareAndSwap(last, nil)
+		if suspect {
+			c.suspicion.clear(ctx)
+		}
 		return rep, nil
 	case ctx.Err() != nil:
 		return reply{}, ctx.Err()
 	case errors.Is(context.Cause(watched), errStalled):
-		return reply{}, c.fail(fmt.Errorf("%s made no progress for %v; check the server, or unset KERNELC_REMOTE", c.shown, stall))
+		if !suspect {
+			c.suspicion.raise(ctx)
+		}
+		return reply{}, c.fail(fmt.Errorf("%s made no progress for %v; check the server, or unset KERNELC_REMOTE", c.shown, patience))
 	}
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapper.Err
@@ -107,7 +99,9 @@ func (c *Client) exchange(ctx context.Context, req request, watchdog *time.Timer
 		r.Header.Set("Authorization", "Bearer "+c.token)
 	}
 	if req.holder != "" {
+		host, _ := os.Hostname()
 		r.Header.Set(headerHolder, req.holder)
+		r.Header.Set(headerProcess, fmt.Sprintf("%d@%s", os.Getpid(), url.PathEscape(host)))
 	}
 	if req.body != nil {
 		body := func() io.ReadCloser {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/notes"
 	"github.com/kernelc/kernelc/nvcc"
 )
 
@@ -42,30 +43,23 @@ func (s *server) remember(ctx context.Context, fact string, find func(*compiler.
 	if err != nil {
 		return "", err
 	}
-	path := s.cfg.CacheDir
-	if path == "" {
-		if path, _ = cache.DefaultDirs(s.cfg.Env, s.cfg.Logger); path == "" {
-			return find(t)
-		}
-	}
-	dir := cache.NewDir(cache.DirConfig{Path: path, LockWait: s.cfg.LockWait, Logger: s.cfg.Logger})
-	notes := cache.NewTier("notes", dir.Notes(), s.cfg.Logger)
+	facts := notes.New(s.cfg.CacheDir, s.cfg.LockWait)
 	// A wrapper is no part of the toolchain's ID, but may print a banner.
 	key := cache.Key(sha256.Sum256(fmt.Appendf(nil, "drop-in note 1 %q %s %q", fact, t.ID, scriptText(s.nvcc))))
-	if text, err := notes.Get(ctx, key); err == nil {
+	if text, err := facts.Get(ctx, key); err == nil {
 		return string(text), nil
 	}
-	unlock, err := cache.NewTier(string(compiler.Local), dir, s.cfg.Logger).Lock(ctx, key)
+	unlock, err := facts.Lock(ctx, key)
 	if err != nil {
 		return "", err
 	}
 	defer unlock()
-	if text, err := notes.Get(ctx, key); err == nil {
+	if text, err := facts.Get(ctx, key); err == nil {
 		return string(text), nil
 	}
 	text, err := find(t)
 	if err == nil {
-		_ = notes.Put(ctx, key, []byte(text)) // a tier reports its own faults
+		_ = facts.Put(ctx, key, []byte(text)) // a lost note is found out again
 	}
 	return text, err
 }

@@ -1,0 +1,77 @@
+package remote
+
+import (
+	"context"
+	"crypto/sha256"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kernelc/kernelc/cache"
+)
+
+const (
+	shortestOutage = time.Minute
+	// For suspectFor after a stall, a server gets only a glance to answer.
+	suspectFor = 5 * time.Minute
+	glance     = 100 * time.Millisecond
+)
+
+// An outage is a failure that later calls repeat without asking the server.
+type outage struct {
+	err          error
+	since, until time.Time
+}
+
+// fail begins an outage, or doubles the one that no reply has ended, so that a
+// long job does not wait for a frozen server every minute.
+func (c *Client) fail(err error) error {
+	now := time.Now()
+	since := now
+	if last := c.outage.Load(); last != nil {
+		since = last.since
+	}
+	c.outage.Store(&outage{err: err, since: since, until: now.Add(max(shortestOutage, now.Sub(since)))})
+	return err
+}
+
+// A suspicion is what the processes of a node tell each other of a server that
+// has stalled. They still ask it, so one that is back is used at once.
+//
+// The note is the time of the stall in RFC 3339. Any other text says nothing.
+type suspicion struct {
+	notes cache.Store // nil for a client that keeps to itself
+	url   string
+
+	read  sync.Once
+	until atomic.Int64 // Unix nanoseconds
+}
+
+func (s *suspicion) key() cache.Key { return sha256.Sum256([]byte("stalled server 1 " + s.url)) }
+
+// stands reports whether an earlier process has lately waited in vain.
+func (s *suspicion) stands(ctx context.Context) bool {
+	if s.notes == nil {
+		return false
+	}
+	s.read.Do(func() {
+		text, _ := s.notes.Get(ctx, s.key()) // usually there is none
+		if at, err := time.Parse(time.RFC3339, string(text)); err == nil && at.Before(time.Now()) {
+			s.until.Store(at.Add(suspectFor).UnixNano())
+		}
+	})
+	return time.Now().UnixNano() < s.until.Load()
+}
+
+func (s *suspicion) raise(ctx context.Context) { s.write(ctx, time.Now().Format(time.RFC3339)) }
+
+func (s *suspicion) clear(ctx context.Context) {
+	s.until.Store(0)
+	s.write(ctx, "answered")
+}
+
+func (s *suspicion) write(ctx context.Context, text string) {
+	if s.notes != nil {
+		_ = s.notes.Put(ctx, s.key(), []byte(text)) // a lost note costs only a wait
+	}
+}
