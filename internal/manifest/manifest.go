@@ -21,6 +21,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/document"
@@ -52,6 +53,9 @@ func Load(path string, o Overrides) ([]compiler.Request, error) {
 		return nil, err
 	}
 	dir, err := directoryOf(path)
+	if dir == "/dev" || strings.HasPrefix(dir, "/proc/") { // /dev/stdin, or a shell's <(...)
+		dir, err = directoryOf(".")
+	}
 	if err != nil {
 		return nil, err
 	}
