@@ -37,5 +37,9 @@ func (a *app) nvcc(ctx context.Context, args []string) exitStatus {
 		fmt.Fprintf(a.stderr, "kernelc: warning: ignoring the settings: %v\n", err)
 		cfg = compiler.Config{NVCC: settings.NVCC, CacheOnly: settings.CacheOnly}
 	}
-	return exitStatus(dropin.Main(ctx, args, cfg))
+	status := exitStatus(dropin.Main(ctx, args, cfg))
+	if status != statusDone && ctx.Err() != nil {
+		return statusOf(context.Cause(ctx))
+	}
+	return status
 }

@@ -28,7 +28,6 @@ import (
 const (
 	exitFailed      = 1
 	exitNoToolchain = 3
-	exitInterrupted = 128 + int(syscall.SIGINT)
 )
 
 // Main acts as nvcc called with args, and returns the exit status unless the
@@ -48,7 +47,7 @@ func Main(ctx context.Context, args []string, cfg compiler.Config) (exit int) {
 	case err == nil:
 		return 0
 	case ctx.Err() != nil:
-		return exitInterrupted
+		return exitFailed
 	case errors.Is(err, compiler.ErrNotCached), errors.Is(err, errHalfAnswered):
 		return fail(exitFailed, err)
 	case notFound != nil:
