@@ -11,7 +11,7 @@ import (
 //
 //	census  = int (nodes) bool bool (able) bool (per node)
 //	call    = digest digest (sites) digest (shelf) list(int) (CPUs) list(task)
-//	roll    = list(order) digest digest (default) first list(int) (keepers) list(int) (CPUs)
+//	roll    = list(order) digest digest (default) first list(int) (CPUs)
 //	needs   = list(need) first
 //	duties  = list(duty) bool (cold) bool (trade)
 //	poll    = bool (busy) maybe(int (rank) bytes (host) bool (timeout)) tally
@@ -107,7 +107,6 @@ func (v *roll) code(c *coder) {
 	})
 	byKind(c, &v.Default, (*coder).id)
 	byKind(c, &v.First, (*coder).first)
-	list(c, &v.Keepers, (*coder).int)
 	list(c, &v.CPUs, (*coder).int)
 }
 

@@ -29,7 +29,7 @@ func sampleCall() call {
 func sampleRoll() roll {
 	return roll{
 		Orders:  []order{{Task: sampleTask(), Site: ID{2}, Leader: 1, Keepers: []int{1, 2}}},
-		Default: [Kinds]ID{{}, {3}}, First: [Kinds]int{-1, 1}, Keepers: []int{0, 2}, CPUs: []int{5},
+		Default: [Kinds]ID{{}, {3}}, First: [Kinds]int{-1, 1}, CPUs: []int{5},
 	}
 }
 

@@ -17,8 +17,6 @@ type roll struct {
 	// and First is its leader, or -1.
 	Default [Kinds]ID
 	First   [Kinds]int
-	// Keepers has the first rank with each shelf.
-	Keepers []int
 	CPUs    []int
 }
 
@@ -27,7 +25,8 @@ type order struct {
 	Task   Task
 	Site   ID
 	Leader int
-	// Keepers are those of the ranks that want it, and of the leader.
+	// Keepers has the first rank with each shelf: that of the leader, and those
+	// of the ranks that want it.
 	Keepers []int
 }
 
@@ -57,7 +56,6 @@ func mergeCalls(calls []call) roll {
 		}
 		if _, known := keepers[c.Shelf]; !known && c.Shelf != (ID{}) {
 			keepers[c.Shelf] = rank
-			r.Keepers = append(r.Keepers, rank)
 		}
 		r.CPUs = append(r.CPUs, c.CPUs...)
 	}
