@@ -13,6 +13,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/collective"
+	"github.com/kernelc/kernelc/internal/inputs"
 	"github.com/kernelc/kernelc/internal/wire"
 )
 
@@ -80,6 +81,7 @@ func Collective[C Communicator[C]](ctx context.Context, c *Compiler, comm C, bat
 	m := collective.Member{Rank: comm.Rank(), PerNode: batch.Scope == ScopeNode, Poll: pollInterval, Grace: DefaultLockWait}
 	host, _ := os.Hostname() // it only names the rank
 	m.Host = cmp.Or(host, "an unnamed host")
+	mounts := mountsOf(m.Host)
 	switch {
 	case batch.Err != nil:
 	case c == nil:
@@ -89,7 +91,7 @@ func Collective[C Communicator[C]](ctx context.Context, c *Compiler, comm C, bat
 	case batch.Scope != "" && batch.Scope != ScopeJob && batch.Scope != ScopeNode:
 		batch.Err = invalid(fmt.Errorf("there is no scope %q; choose job or node", batch.Scope))
 	default:
-		c.introduce(&m)
+		c.introduce(&m, mounts)
 	}
 
 	talk, stop := collective.Patient(ctx, m.Grace)
@@ -106,7 +108,7 @@ func Collective[C Communicator[C]](ctx context.Context, c *Compiler, comm C, bat
 		m.Leaders = leaders
 	}
 
-	w := newRankWorker(c, &m, batch)
+	w := newRankWorker(c, &m, mounts, batch)
 	tally, err := collective.Run(w.warnings.catch(ctx), m, w)
 	w.warnings.release(ctx, c, m.Rank, tally.Speakers)
 	if err != nil {
@@ -129,17 +131,34 @@ func kindOf(b Backend) int {
 	return slices.Index(all[:], b)
 }
 
+// mountsOf stands for this process's tree of files. A path is known to mean the
+// same to two ranks only if they agree on it: a node may run several containers,
+// and a host's name need not be unique.
+func mountsOf(host string) wire.Digest {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without /proc, the rest must do
+	w := wire.Labelled("mounts")
+	w.String(host)
+	w.Bytes(boot)
+	for _, path := range []string{"/proc/self/ns/mnt", "/"} {
+		stamp := inputs.StampOf(path)
+		w.Uint(stamp.Dev)
+		w.Uint(stamp.Ino)
+	}
+	return w.Sum()
+}
+
 // introduce says what this process can do, without reading its toolchains.
-func (c *Compiler) introduce(m *collective.Member) {
+func (c *Compiler) introduce(m *collective.Member, mounts wire.Digest) {
 	m.Grace = max(c.cfg.LockWait, minGrace)
 	if c.node != nil {
 		w := wire.Labelled("shelf")
+		w.Digest(mounts)
 		w.String(c.node.dir.Path())
 		m.Shelf = w.Sum()
 	}
 	for kind, b := range kinds() {
 		if c.hasToolchain(b) {
-			m.Sites[kind] = c.site(b)
+			m.Sites[kind] = c.site(b, mounts)
 		}
 	}
 	var set unix.CPUSet
@@ -154,8 +173,9 @@ func (c *Compiler) introduce(m *collective.Member) {
 
 // site stands for all that chooses a back end's programs and headers. Ranks of a
 // node that have the same site would compile alike, so one can act for the others.
-func (c *Compiler) site(b Backend) wire.Digest {
+func (c *Compiler) site(b Backend, mounts wire.Digest) wire.Digest {
 	w := wire.Labelled("site")
+	w.Digest(mounts)
 	w.String(string(b))
 	if b == NVCC {
 		path, _ := c.env.firstNVCC()

@@ -117,7 +117,7 @@ func (w *rankWorker) Share(ctx context.Context, data []byte) {
 }
 
 // Adopt checks what a task's ID does not cover: the toolchain's own headers,
-// and those of the user's that only they include.
+// those of the user's that only they include, and those of another toolkit.
 func (w *rankWorker) Adopt(ctx context.Context, t collective.Task, data []byte) bool {
 	p := decodeProduct(data)
 	plans, err := w.plansOf(t)
@@ -127,13 +127,13 @@ func (w *rankWorker) Adopt(ctx context.Context, t collective.Task, data []byte) 
 	}
 	plan := planFor(plans, p.find.entry)
 	if !w.c.cfg.CacheOnly && !w.c.hasToolchain(plan.Backend) {
-		if w.fits(ctx, plan, p) && p.find.unstored == "" {
+		if w.fits(ctx, w.c.newQuery(plan, nil), p) && p.find.unstored == "" {
 			publish(ctx, p.find.entry, w.c.near()...)
 		}
 		return true // it has no other choice, and each rank still checks for itself
 	}
 	q, err := w.c.query(ctx, plan)
-	if err != nil || !w.c.sameToolchain(ctx, q, p.find.entry) || !w.c.loadable(&p.find.artifact) || !w.fits(ctx, plan, p) {
+	if err != nil || !w.c.sameToolchain(ctx, q, p.find.entry) || !w.c.loadable(&p.find.artifact) || !w.fits(ctx, q, p) {
 		return false
 	}
 	if p.find.unstored == "" {

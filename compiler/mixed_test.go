@@ -28,20 +28,45 @@ func storedValues(t *testing.T, reports []*compiler.Report) (values []int) {
 	return values
 }
 
+// otherToolkit returns a directory that looks like a toolkit's, and in which a header makes V 7002.
+func otherToolkit(t *testing.T, header string) string {
+	t.Helper()
+	dir := t.TempDir()
+	for _, name := range []string{"cuda_runtime_api.h", "driver_types.h", header} {
+		testenv.WriteFile(t, filepath.Join(dir, name), "#undef V\n#define V 7002\n")
+	}
+	return dir
+}
+
+// including returns a request in which V is 7001, unless a header says otherwise.
+func including(backend compiler.Backend, header string, dirs ...string) compiler.Request {
+	req := storeRequest(backend, 7001)
+	req.Source, req.Emit, req.Include = "#include <"+header+">\n"+storeKernel, compiler.PTX, dirs
+	return req
+}
+
 func TestARankThatNamesTheHeadersOfAnotherToolkitGetsItsOwnCode(t *testing.T) {
 	c := newCluster(t, 2)
-	toolkit := t.TempDir()
-	for _, name := range []string{"cuda_runtime_api.h", "driver_types.h", "library_types.h"} {
-		testenv.WriteFile(t, filepath.Join(toolkit, name), "#undef V\n#define V 7002\n")
-	}
-	plain := storeRequest(compiler.NVRTC, 7001)
-	plain.Source, plain.Emit = "#include <library_types.h>\n"+storeKernel, compiler.PTX
-	other := plain
-	other.Include = []string{toolkit}
+	plain := including(compiler.NVRTC, "library_types.h")
+	other := including(compiler.NVRTC, "library_types.h", otherToolkit(t, "library_types.h"))
 
 	reports, compilers := c.run(t, oneEach(plain, other))
 	assert.Equal(t, []int{7001, 7002}, storedValues(t, reports))
 	assert.Equal(t, 7002, storedValue(t, compile(t, compilers[0], other)), "nor does a later call get the job's")
+}
+
+func TestRanksThatPutAnotherToolkitBeforeAndAfterTheirHeadersGetTheirOwnCode(t *testing.T) {
+	c := newCluster(t, 2)
+	toolkit, own := otherToolkit(t, "v.h"), filepath.Dir(testenv.WriteFile(t, filepath.Join(t.TempDir(), "v.h"), ""))
+	reports, _ := c.run(t, oneEach(including(compiler.NVRTC, "v.h", own, toolkit), including(compiler.NVRTC, "v.h", toolkit, own)))
+	assert.Equal(t, []int{7001, 7002}, storedValues(t, reports))
+}
+
+func TestANodeWithAnotherToolkitInItsCPATHGetsItsOwnCode(t *testing.T) {
+	c := newCluster(t, 1, 1)
+	c.configs[1].Env = append(c.configs[1].Env, "CPATH="+otherToolkit(t, "iso646.h"))
+	reports, _ := c.run(t, same(including(compiler.NVCC, "iso646.h")))
+	assert.Equal(t, []int{7001, 7002}, storedValues(t, reports))
 }
 
 func TestRanksWhosePATHLeadsToOtherHostCompilersGetTheirOwnCode(t *testing.T) {

@@ -18,7 +18,7 @@ type product struct {
 	// rank and host are its maker's.
 	rank int
 	host string
-	// place stands for the maker's host and the paths that it used.
+	// place stands for the paths that the maker used, and the tree that they are in.
 	place wire.Digest
 	find  *find
 	err   error

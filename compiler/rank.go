@@ -22,6 +22,7 @@ type rankWorker struct {
 	c      *Compiler // nil if the rank failed beforehand
 	rank   int
 	host   string
+	mounts wire.Digest
 	batch  Batch
 	manner manner
 	census collective.Census
@@ -43,13 +44,14 @@ type want struct {
 	plans []*plan
 }
 
-func newRankWorker(c *Compiler, m *collective.Member, batch Batch) *rankWorker {
+func newRankWorker(c *Compiler, m *collective.Member, mounts wire.Digest, batch Batch) *rankWorker {
 	if batch.Err != nil {
 		c = nil
 	}
 	return &rankWorker{
-		c: c, rank: m.Rank, host: m.Host, batch: batch, manner: manner{more: len(families(batch.Requests)) < len(batch.Requests), fill: batch.Fill},
-		own: map[collective.ID][]*plan{}, results: make([]Result, len(batch.Requests)),
+		c: c, rank: m.Rank, host: m.Host, mounts: mounts, batch: batch,
+		manner: manner{more: len(families(batch.Requests)) < len(batch.Requests), fill: batch.Fill},
+		own:    map[collective.ID][]*plan{}, results: make([]Result, len(batch.Requests)),
 	}
 }
 
@@ -99,8 +101,13 @@ func (w *rankWorker) taskFor(ctx context.Context, req Request) (task collective.
 	id := wire.Labelled("task")
 	id.Digest(p.ID)
 	id.Digest(w.c.tracker.Survey(&p.Job, w.c.newQuery(p, nil).place).Digest())
-	// Only a leader can tell whether these are its toolchain's, or another's that hides it.
-	id.Strings(inputs.ToolkitDirs(&p.Job))
+	// Only a leader can tell whether these are its toolchain's, or another's that
+	// hides it and may hide the rank's own headers too.
+	if dirs := inputs.ToolkitDirs(&p.Job); len(dirs) > 0 {
+		id.Strings(dirs)
+		id.Strings(p.Job.Include)
+		id.Strings(p.Job.SystemInclude)
+	}
 	return collective.Task{ID: id.Sum(), Kind: kindOf(p.Backend), Body: encodePlans(plans)}, plans, nil
 }
 
@@ -116,20 +123,27 @@ func planFor(plans []*plan, e *entry) *plan {
 	return plans[max(0, slices.IndexFunc(plans, func(p *plan) bool { return p.ID == e.request }))]
 }
 
+// placeOf stands for all the paths by which this rank would compile a plan.
 func (w *rankWorker) placeOf(p *plan) wire.Digest {
-	place := wire.Labelled(w.host)
-	place.Digest(inputs.PlaceOf(&p.Job, w.c.env.dirsFor(p.Backend), nil).ID())
+	place := wire.Labelled("place")
+	place.Digest(w.mounts)
+	place.String(p.Job.Dir)
+	place.String(p.Job.File)
+	env := w.c.env.dirsFor(p.Backend)
+	for _, dirs := range [][]string{p.Job.Include, p.Job.SystemInclude, env.Plain, env.System} {
+		place.Strings(dirs)
+	}
 	return place.Sum()
 }
 
 // fits reports whether a product was built from what this rank sees of the
-// user's files. Where the entry may not list them all, only the same paths on
-// the same host are known to lead to the same files.
-func (w *rankWorker) fits(ctx context.Context, plan *plan, p *product) bool {
+// user's files. Where the entry may not list them all, only the same paths in
+// the same tree are known to lead to the same files.
+func (w *rankWorker) fits(ctx context.Context, q *query, p *product) bool {
 	if reason := p.find.unstored; reason == ReasonUntracked || reason == ReasonEdited {
-		return p.find.request == plan.ID && p.place == w.placeOf(plan)
+		return p.find.request == q.ID && p.place == w.placeOf(q.plan)
 	}
-	return w.c.sameHeaders(ctx, w.c.newQuery(plan, nil), p.find.entry)
+	return w.c.sameHeaders(ctx, q, p.find.entry)
 }
 
 func (w *rankWorker) Accept(ctx context.Context, i int, data []byte) {
@@ -145,7 +159,7 @@ func (w *rankWorker) accept(ctx context.Context, want want, p *product) (*Artifa
 	if f := p.find; f != nil {
 		// The check is brief, and a rank that has its kernel should keep it.
 		plan := planFor(want.plans, f.entry)
-		if w.c.loadable(&f.artifact) && w.fits(context.WithoutCancel(ctx), plan, p) {
+		if w.c.loadable(&f.artifact) && w.fits(context.WithoutCancel(ctx), w.c.newQuery(plan, nil), p) {
 			if p.rank != w.rank {
 				f.origin = Peer
 				w.c.counters.hit(Peer)

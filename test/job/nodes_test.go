@@ -176,6 +176,34 @@ func TestARankWithAnotherToolkitGetsItsOwnKernel(t *testing.T) {
 	})
 }
 
+// contained returns the environment of a rank that finds another directory in the place of one.
+func (s *site) contained(dir, other string) []string {
+	script := fmt.Sprintf(`exec unshare --mount sh -ec 'mount --bind %s %s; exec "$@"' container "$@"`, s.path(other), s.path(dir))
+	return []string{"OWN_PREFIX=" + testenv.WriteScript(s.t, s.path(other+".sh"), script)}
+}
+
+func TestARankInAnotherContainerGetsItsOwnKernel(t *testing.T) {
+	t.Run("with another toolkit at the same path", func(t *testing.T) {
+		s := anySite(t)
+		older := filepath.Join(testenv.Prefix(t, "cuda12"), "bin", "nvcc")
+		s.wrap("older", older, "")
+		job := mpitest.Job{Ranks: 2, Nodes: 1, RankEnv: only(s.contained("nvcc", "older"), 1)}
+		got := s.compileTogether(job).succeeded().kernels()
+		assert.Equal(t, s.plainNVCC("sm_90"), got[0].SHA256)
+		assert.Equal(t, versionOf(t, older), got[1].Version)
+	})
+	t.Run("with another header that cannot be tracked", func(t *testing.T) {
+		s := anySite(t)
+		s.write("first/n.h", "#define N 1\n")
+		s.write("second/n.h", "#define N 2\n")
+		job := mpitest.Job{Ranks: 2, Nodes: 1, RankEnv: only(s.contained("first", "second"), 1)}
+		job.Env = []string{"NVCC_APPEND_FLAGS=-Xcompiler -include," + s.path("first/n.h")}
+		for rank, k := range s.compileTogether(job).succeeded().kernels() {
+			assert.Equal(t, s.plainNVCC("sm_90", fmt.Sprint("-DN=", rank+1)), k.SHA256, "rank %d", rank)
+		}
+	})
+}
+
 // noToolchain returns an environment in which kernelc finds no compiler.
 func (s *site) noToolchain() []string {
 	s.t.Helper()

@@ -115,8 +115,8 @@ func TestJobsRunUnderSrun(t *testing.T) {
 
 	srun := func(s *site, pmi, library string) outcome {
 		require.NoError(s.t, os.Mkdir(s.path("out"), 0o755))
-		env := append(s.env, "KERNELC_MPI_LIB="+library, "UCX_TLS=self,sm", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader")
-		return s.collect(cluster.run(s.t, env, "srun", "--ntasks=4", "--mpi="+pmi, "--chdir="+s.dir,
+		s.setenv("KERNELC_MPI_LIB="+library, "UCX_TLS=self,sm", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader")
+		return s.collect(cluster.run(s.t, s.env, "srun", "--ntasks=4", "--mpi="+pmi, "--chdir="+s.dir,
 			"sh", "-c", "KERNELC_TEST_RANK=$SLURM_PROCID\n"+rankScript, s.path("out"),
 			binary(s.t, "kernelc"), "compile", "--mpi", "--json", "scale.cu", "--arch", "sm_90"), 4)
 	}
