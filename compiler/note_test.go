@@ -1,7 +1,10 @@
 package compiler
 
 import (
+	"encoding/hex"
+	"os"
 	"reflect"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -32,8 +35,10 @@ func TestANoteKeepsEveryFieldOfAToolchain(t *testing.T) {
 	stamp := inputs.Stamp{Dev: 1, Ino: 2, Mode: 3, Size: 4, Mtime: -5, Ctime: 6, Errno: syscall.EIO}
 	files := []inputs.File{{Stamp: stamp, Settled: true, Sum: [32]byte{7}}}
 
+	var dump strings.Builder
 	for _, want := range []*note{{files: files}, {files: files, toolchain: tc, watched: [32]byte{8}}} {
 		data := want.encode()
+		dump.WriteString(hex.Dump(data))
 		got, err := decodeNote(data)
 		require.NoError(t, err)
 		assert.Equal(t, want, got)
@@ -42,4 +47,7 @@ func TestANoteKeepsEveryFieldOfAToolchain(t *testing.T) {
 			assert.Error(t, err)
 		}
 	}
+	stored, err := os.ReadFile("testdata/v1-notes.hex")
+	require.NoError(t, err)
+	assert.Equal(t, string(stored), dump.String(), "a change needs a new version in the notes' keys")
 }

@@ -33,6 +33,18 @@ type witness struct {
 
 const witnessLabel = "witness 1"
 
+func (w *witness) encode() (note wire.Writer) {
+	note.Digest(w.sum)
+	note.Digest(w.stamps)
+	note.Strings(w.paths)
+	return note
+}
+
+func decodeWitness(note []byte) (*witness, error) {
+	r := wire.NewReader(note)
+	return &witness{sum: r.Digest(), stamps: r.Digest(), paths: r.Strings()}, r.Close()
+}
+
 // witness returns what vouches for sum, or nil if something changed too lately.
 func (v *view) witness(sum wire.Digest) *witness {
 	for _, f := range v.files {
@@ -99,9 +111,8 @@ func (t *Tracker) recall(ctx context.Context, key wire.Digest) *witness {
 	if err != nil {
 		return nil
 	}
-	r := wire.NewReader(note)
-	w := &witness{sum: r.Digest(), stamps: r.Digest(), paths: r.Strings()}
-	if r.Close() != nil || !w.holds() {
+	w, err := decodeWitness(note)
+	if err != nil || !w.holds() {
 		return nil
 	}
 	t.witnesses.put(key, w)
@@ -116,9 +127,5 @@ func (t *Tracker) remember(ctx context.Context, key, sum wire.Digest, v *view) {
 	if w == nil || len(v.stamps) < worthANote || (earlier != nil && earlier.stamps == w.stamps) {
 		return
 	}
-	var note wire.Writer
-	note.Digest(w.sum)
-	note.Digest(w.stamps)
-	note.Strings(w.paths)
-	_ = t.notes.Put(ctx, key, note) // a lost note costs time only
+	_ = t.notes.Put(ctx, key, w.encode()) // a lost note costs time only
 }
