@@ -215,7 +215,7 @@ func (d *Dir) Put(ctx context.Context, key Key, data []byte) error {
 // add publishes a file that counts against the limits, and enforces them.
 func (d *Dir) add(ctx context.Context, path string, content []byte) error {
 	size := int64(len(content))
-	if d.exceeds(Usage{Entries: 1, Bytes: size}) {
+	if d.exceeds(Usage{Entries: 1, Size: size}) {
 		return fmt.Errorf("%d bytes do not fit in %s, which is limited to %d: raise the limit", size, d.cfg.Path, d.cfg.MaxSize)
 	}
 	// Sweeping comes first: abandoned files may be what fills the disk.

@@ -157,7 +157,7 @@ func TestRecordsListsWhatWasPutAndNotDeleted(t *testing.T) {
 		keys = append(keys, record.Key)
 	}
 	assert.Equal(t, slices.SortedFunc(slices.Values([]Key{key(0), key(1), key(2)}), compareKeys), keys)
-	assert.Equal(t, Usage{Entries: 4, Bytes: int64(3*(1024+recordOverhead) + len("text"))}, usage(t, d))
+	assert.Equal(t, Usage{Entries: 4, Size: int64(3*(1024+recordOverhead) + len("text"))}, usage(t, d))
 }
 
 func TestUseIsMarkedRarelyWhenSharedAndNeverByPeek(t *testing.T) {

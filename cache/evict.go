@@ -14,12 +14,12 @@ import (
 func (d *Dir) limited() bool { return d.cfg.MaxSize > 0 || d.cfg.MaxEntries > 0 }
 
 func (d *Dir) exceeds(u Usage) bool {
-	return u.exceeds(Usage{Entries: d.cfg.MaxEntries, Bytes: d.cfg.MaxSize})
+	return u.exceeds(Usage{Entries: d.cfg.MaxEntries, Size: d.cfg.MaxSize})
 }
 
 // exceeds takes a zero in limit to mean no limit.
 func (u Usage) exceeds(limit Usage) bool {
-	return limit.Entries > 0 && u.Entries > limit.Entries || limit.Bytes > 0 && u.Bytes > limit.Bytes
+	return limit.Entries > 0 && u.Entries > limit.Entries || limit.Size > 0 && u.Size > limit.Size
 }
 
 // account books the file just published at path, and evicts if that is due.
@@ -59,10 +59,10 @@ func (d *Dir) trim(ctx context.Context, keep string) (removed Usage, err error) 
 		return Usage{}, err
 	}
 	found := total(files)
-	target := Usage{Entries: d.cfg.MaxEntries - d.cfg.MaxEntries/10, Bytes: d.cfg.MaxSize - d.cfg.MaxSize/10}
+	target := Usage{Entries: d.cfg.MaxEntries - d.cfg.MaxEntries/10, Size: d.cfg.MaxSize - d.cfg.MaxSize/10}
 	// The ledger overstates by every replaced record. In a store that is all but
 	// full each such Put would scan, so it makes room as if the store were over.
-	nearlyFull := keep != "" && d.exceeds(found.plus(Usage{found.Entries / 50, found.Bytes / 50}))
+	nearlyFull := keep != "" && d.exceeds(found.plus(Usage{found.Entries / 50, found.Size / 50}))
 	if d.exceeds(found) || nearlyFull {
 		slices.SortFunc(files, func(a, b file) int { return cmp.Compare(a.used, b.used) })
 		files = slices.DeleteFunc(files, func(f file) bool { return f.path() == keep })

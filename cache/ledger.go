@@ -33,7 +33,7 @@ func (d *Dir) ledgerPath() string { return d.records + "/kernelc.usage" }
 
 func ledgerLine(u Usage, scanned int64) []byte {
 	line := append(make([]byte, 0, ledgerLineSize), ledgerMagic...)
-	for _, n := range []int64{u.Entries, u.Bytes, scanned} {
+	for _, n := range []int64{u.Entries, u.Size, scanned} {
 		line = binary.LittleEndian.AppendUint64(line, uint64(n))
 	}
 	return binary.LittleEndian.AppendUint32(line, crc32.ChecksumIEEE(line))
@@ -47,7 +47,7 @@ func parseLedger(ledger []byte) (sum Usage, scanned int64, ok bool) {
 			return Usage{}, 0, false
 		}
 		field := func(i int) int64 { return int64(binary.LittleEndian.Uint64(ledger[4+8*i:])) }
-		sum, scanned = sum.plus(Usage{Entries: field(0), Bytes: field(1)}), max(scanned, field(2))
+		sum, scanned = sum.plus(Usage{Entries: field(0), Size: field(1)}), max(scanned, field(2))
 	}
 	return sum, scanned, scanned > 0 && len(ledger) == 0
 }
@@ -61,7 +61,7 @@ func (d *Dir) book(size int64) bool {
 		return false
 	}
 	defer d.sys.discard(fd)
-	return st.Size < maxLedgerLines*ledgerLineSize && d.sys.writeAll(fd, ledgerLine(Usage{Entries: 1, Bytes: size}, 0)) == nil
+	return st.Size < maxLedgerLines*ledgerLineSize && d.sys.writeAll(fd, ledgerLine(Usage{Entries: 1, Size: size}, 0)) == nil
 }
 
 // trimDue reports whether the ledger fails to show that the limits hold.

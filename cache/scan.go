@@ -22,11 +22,11 @@ type Record struct {
 // Usage is an amount of records and kept files.
 type Usage struct {
 	Entries int64
-	Bytes   int64
+	Size    int64 // in bytes
 }
 
-func (u Usage) plus(v Usage) Usage  { return Usage{u.Entries + v.Entries, u.Bytes + v.Bytes} }
-func (u Usage) minus(v Usage) Usage { return Usage{u.Entries - v.Entries, u.Bytes - v.Bytes} }
+func (u Usage) plus(v Usage) Usage  { return Usage{u.Entries + v.Entries, u.Size + v.Size} }
+func (u Usage) minus(v Usage) Usage { return Usage{u.Entries - v.Entries, u.Size - v.Size} }
 
 // A file is a record or a kept file, as a scan found it.
 type file struct {
@@ -36,7 +36,7 @@ type file struct {
 }
 
 func (f file) path() string { return f.dir + "/" + f.name }
-func (f file) usage() Usage { return Usage{Entries: 1, Bytes: f.size} }
+func (f file) usage() Usage { return Usage{Entries: 1, Size: f.size} }
 
 func total(files []file) (u Usage) {
 	for _, f := range files {

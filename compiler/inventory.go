@@ -148,7 +148,7 @@ func (c *Compiler) Usage(ctx context.Context) (*Usage, error) {
 		if err != nil {
 			return nil, err
 		}
-		u.Tiers = append(u.Tiers, TierUsage{t.origin(), t.dir.Path(), used.Entries, used.Bytes, t.dirConfig.MaxEntries, t.dirConfig.MaxSize})
+		u.Tiers = append(u.Tiers, TierUsage{t.origin(), t.dir.Path(), used.Entries, used.Size, t.dirConfig.MaxEntries, t.dirConfig.MaxSize})
 	}
 	if c.node != nil {
 		counts, err := c.node.dir.Counts()
@@ -184,7 +184,7 @@ func (c *Compiler) remove(ctx context.Context, from func(*cache.Dir, context.Con
 		if t.owned {
 			removed, failed := from(t.dir, ctx)
 			total.Entries += removed.Entries
-			total.Size += removed.Bytes
+			total.Size += removed.Size
 			err = errors.Join(err, failed)
 		}
 	}
