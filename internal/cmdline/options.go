@@ -175,6 +175,22 @@ func (o Option) Passed() []string {
 	return words
 }
 
+// HostDefines returns the macros that the options define through -Xcompiler.
+func HostDefines(rest []string) (defines []string) {
+	options, _ := Parse(rest) // an incomplete option comes back as unknown
+	for _, o := range options {
+		if o.Name != "compiler-options" {
+			continue
+		}
+		for _, word := range o.Passed() {
+			if define, ok := strings.CutPrefix(word, "-D"); ok {
+				defines = append(defines, define)
+			}
+		}
+	}
+	return defines
+}
+
 // Opaque says why the result of a compile with these options cannot be cached:
 // one of them may make the compiler read, write or run something untracked. It
 // returns "" if all are known to be harmless.
@@ -195,7 +211,7 @@ func (o Option) tracked() bool {
 	}
 	allowed := harmlessPassed(o.Name)
 	if allowed == nil {
-		return o.harmless
+		return o.harmless && !strings.ContainsAny(o.Value, " \t") // nvcc's shell would make further options of the rest
 	}
 	for words := o.Passed(); len(words) > 0; {
 		n := matchPassed(allowed, words)

@@ -39,6 +39,7 @@ func TestOnlyKnownHarmlessOptionsAreTransparent(t *testing.T) {
 		assert.NotEmpty(t, Opaque(strings.Fields(line)), line)
 		assert.True(t, SelectsProgram(strings.Fields(line)), line)
 	}
+	assert.NotEmpty(t, Opaque([]string{"--frandom-seed=1 -wrapper x"}))
 	assert.Empty(t, Opaque([]string{"-ccbin", "g++"}))
 	assert.True(t, SelectsProgram([]string{"-ccbin", "g++"}))
 }

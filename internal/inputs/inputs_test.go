@@ -1,6 +1,7 @@
 package inputs
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -79,7 +80,7 @@ func TestStatusNeverHidesAChange(t *testing.T) {
 	}{
 		"nothing":                       {change: func(*world) {}},
 		"an unrelated file":             {change: func(w *world) { w.write("one/other.h", "") }},
-		"a header further down":         {change: func(w *world) { w.write("sys/a.h", "") }},
+		"a rival in the toolchain":      {change: func(w *world) { w.write("sys/a.h", "") }, system: true},
 		"a touch":                       {change: func(w *world) { require.NoError(t, os.Chtimes(w.path("two/a.h"), time.Now(), time.Now())) }},
 		"a shadow beside the source":    {change: func(w *world) { w.write("src/a.h", "") }, user: true},
 		"a shadow in a subdirectory":    {change: func(w *world) { w.write("one/lib/b.h", "") }, user: true},
@@ -132,6 +133,9 @@ func TestAFileChangedMomentsAgoIsReadEachTime(t *testing.T) {
 
 func TestWitnessesAgreeWithAFreshLookAfterRandomEdits(t *testing.T) {
 	names := []string{"src/a.h", "one/a.h", "one/lib/b.h", "one/lib", "two/a.h", "two/maybe.h", "one/std3.h", "local/std3.h", "target.h", "two"}
+	if !testenv.Long() {
+		require.NoError(t, flag.Set("rapid.checks", "25"))
+	}
 	rapid.Check(t, func(rt *rapid.T) {
 		w := newWorld(t)
 		running := w.tracker()
@@ -187,6 +191,19 @@ func TestAnEditBetweenTwoScansShowsEvenIfItIsUndone(t *testing.T) {
 			edit(w)
 			assert.ErrorIs(t, since(), ErrEdited)
 		})
+	}
+}
+
+func TestTheClockIsNoticedWhereverItIsNamed(t *testing.T) {
+	for name, change := range map[string]func(w *world){
+		"a define":             func(w *world) { w.job.Defines = []string{"T=__TIME__"} },
+		"a define of the host": func(w *world) { w.job.Options = []string{"-Xcompiler", "-O2,-DT=__TIME__"} },
+		"a template's name":    func(w *world) { w.job.Names = []string{"k<__TIME__[7]>"} },
+		"a system header":      func(w *world) { w.write("sys/std1.h", "#define BUILT __DATE__") },
+	} {
+		w := newWorld(t)
+		change(w)
+		assert.True(t, w.tracker().Scan(w.job, w.place(), w.sys, nil, false).UsesClock, name)
 	}
 }
 

@@ -15,7 +15,7 @@ type zone int
 const (
 	zoneBeside zone = iota // the directory of the including file
 	zoneInclude
-	zoneLate // -I after a directory of the toolchain
+	zoneLate // -I from the first that names a directory of the toolchain or of the system
 	zonePath // CPATH
 	zoneSystem
 	zoneSystemPath // CPLUS_INCLUDE_PATH
@@ -33,7 +33,12 @@ type Place struct {
 	workDir, source string
 	dirs            []searchDir
 	// named lists the toolchain's directories that the user's search path names too.
-	named []int
+	named []namedDir
+}
+
+type namedDir struct {
+	index int
+	zone  zone
 }
 
 // Env holds the directories that the environment adds to the search path.
@@ -78,13 +83,24 @@ func (s *System) Place() *Place { return &s.place }
 // modules like to put them in CPATH. With a nil System they are told by their look.
 func PlaceOf(job *cuda.Job, env Env, sys *System) *Place {
 	p := &Place{workDir: job.Dir, source: job.File}
+	var system []inode
+	for _, dir := range slices.Concat(job.SystemInclude, env.System) {
+		if stamp := StampOf(join(job.Dir, dir)); stamp.dir() {
+			system = append(system, stamp.inode())
+		}
+	}
 	add := func(dirs []string, z zone) {
 		for _, dir := range dirs {
-			if i, ok := sys.index(join(job.Dir, dir)); !ok {
-				p.dirs = append(p.dirs, searchDir{dir, z})
+			abs := join(job.Dir, dir)
+			i, named := sys.index(abs)
+			// gcc searches a system directory in its own place, even if -I names it too.
+			if z == zoneInclude && (named || len(system) > 0 && slices.Contains(system, StampOf(abs).inode())) {
+				z = zoneLate
+			}
+			if named {
+				p.named = append(p.named, namedDir{i, z})
 			} else {
-				p.named = append(p.named, i)
-				z = max(z, zoneLate)
+				p.dirs = append(p.dirs, searchDir{dir, z})
 			}
 		}
 	}
@@ -145,6 +161,6 @@ func (p *Place) Seen(systemSum wire.Digest) wire.Digest {
 	}
 	w := wire.Labelled("named")
 	w.Digest(systemSum)
-	wire.List(&w, p.named, w.Int)
+	wire.List(&w, p.named, func(d namedDir) { w.Int(d.index); w.Int(int(d.zone)) })
 	return w.Sum()
 }

@@ -22,7 +22,7 @@ var ErrEdited = errors.New("changed during the compile")
 type Scan struct {
 	// Untracked says why the recipes may be incomplete, or is empty.
 	Untracked string
-	// UsesClock says that the user's text can name the date or the time.
+	// UsesClock says that some text can name the date or the time.
 	UsesClock bool
 	// UsesPath says that the user's text can name its own path.
 	UsesPath bool
@@ -79,8 +79,11 @@ func (t *Tracker) scan(v *view, job *cuda.Job, p *Place, sys *System, read *read
 	w.walk()
 	s := &Scan{Untracked: w.untracked, view: v, user: w.user, system: w.system}
 	for n, unit := range w.units {
-		if unit != nil && n.kind != systemFile && n.kind != builtinText {
-			s.UsesClock = s.UsesClock || unit.UsesClock()
+		if unit == nil {
+			continue
+		}
+		s.UsesClock = s.UsesClock || unit.UsesClock()
+		if n.kind != systemFile && n.kind != builtinText {
 			s.UsesPath = s.UsesPath || (unit.UsesPath() && !inCCCL(w.nameOf(n)))
 		}
 	}

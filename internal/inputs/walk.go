@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/cmdline"
 	"github.com/kernelc/kernelc/internal/cpp"
 )
 
@@ -65,7 +66,8 @@ func (w *walker) walk() {
 		includes.WriteString("#include \"" + name + "\"\n")
 	}
 	roots := []cpp.File[node]{
-		w.text(node{kind: commandLine, name: "-D"}, cpp.Defines(w.job.Defines)),
+		w.text(node{kind: commandLine, name: "-D"}, cpp.Defines(slices.Concat(w.job.Defines, cmdline.HostDefines(w.job.Options)))),
+		w.text(node{kind: commandLine, name: "--name"}, cpp.Parse([]byte(strings.Join(w.job.Names, "\n")))),
 		w.text(node{kind: commandLine, name: "-include"}, cpp.Parse([]byte(includes.String()))),
 		w.text(source, cpp.Parse(w.job.Source)),
 	}
@@ -219,7 +221,7 @@ func (w *walker) record(sd *side, s search, ref cpp.Ref) (files []cpp.File[node]
 		i = len(sd.searches)
 		sd.indexOf[s] = i
 		sd.searches = append(sd.searches, s)
-		if sd == w.user && len(matches) > 0 && w.toolchainHas(s.name) {
+		if sd == w.user && len(matches) > 0 && w.contested(s.name, matches[0].zone) {
 			sd.searches[i].flags |= flagContested
 		}
 	}
@@ -243,11 +245,16 @@ func (w *walker) record(sd *side, s search, ref cpp.Ref) (files []cpp.File[node]
 	return files, final
 }
 
-func (w *walker) toolchainHas(name string) bool {
+// contested reports whether the toolchain has a name that the user has in zone z.
+// If not, it must stay so: a wrapper's -I comes before the user's.
+func (w *walker) contested(name string, z zone) bool {
 	if w.sys == nil {
 		return false
 	}
 	matches, _ := w.system.search(search{name: name})
+	if len(matches) == 0 && z == zoneInclude {
+		w.record(w.system, search{name: name}, cpp.Ref{Probe: true})
+	}
 	return len(matches) > 0
 }
 
