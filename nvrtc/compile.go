@@ -25,7 +25,7 @@ import (
 // goes on as #include <x> does, which looks in exactly these places:
 //
 //  1. job.Headers, as one directory
-//  2. job.Include
+//  2. job.Include, but for those that job.SystemInclude names too
 //  3. the first of Toolchain.IncludeDirs
 //  4. job.SystemInclude
 //  5. the rest of Toolchain.IncludeDirs
@@ -142,7 +142,16 @@ func (l *Library) inputOptions(job *cuda.Job) []string {
 	}
 	toolkit := l.toolchain.IncludeDirs
 	first := min(1, len(toolkit))
-	add("--include-path=", slices.Concat(job.Include, toolkit[:first], job.SystemInclude, toolkit[first:], []string{builtinDir}), place)
+	// As for gcc, a directory that is named both ways is a system one.
+	include := slices.DeleteFunc(slices.Clone(job.Include), func(dir string) bool {
+		return slices.ContainsFunc(job.SystemInclude, func(system string) bool { return sameFile(job.Dir, dir, system) })
+	})
+	add("--include-path=", slices.Concat(include, toolkit[:first], job.SystemInclude, toolkit[first:], []string{builtinDir}), func(dir string) string {
+		if strings.TrimRight(dir, " \t") != dir {
+			dir += "/" // NVRTC would drop the blanks
+		}
+		return place(dir)
+	})
 	add("--pre-include=", job.Forced, func(name string) string {
 		if isFile(place(name)) {
 			return place(name)
@@ -150,6 +159,18 @@ func (l *Library) inputOptions(job *cuda.Job) []string {
 		return name
 	})
 	return options
+}
+
+// sameFile reports whether two paths lead, from dir, to one file.
+func sameFile(dir, a, b string) bool {
+	stat := func(name string) os.FileInfo {
+		if !path.IsAbs(name) {
+			name = dir + "/" + name
+		}
+		info, _ := os.Stat(name) // nil is the same as no file
+		return info
+	}
+	return os.SameFile(stat(a), stat(b))
 }
 
 func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more bool) (part, error) {

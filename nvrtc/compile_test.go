@@ -138,7 +138,10 @@ func TestSpillsAreReportedWithoutNoise(t *testing.T) {
 func TestEveryListedArchitectureCompilesAndNoOther(t *testing.T) {
 	eachToolkit(t, func(t *testing.T, lib *nvrtc.Library) {
 		job := as(cuda.PTX, text(saxpy, "-minimal"))
-		for _, arch := range lib.Archs {
+		for i, arch := range lib.Archs {
+			if i%4 != 0 && !testenv.Long() {
+				continue
+			}
 			job.Archs = []string{arch}
 			assert.Contains(t, string(compile(t, lib, job).Image), ".target "+arch+"\n")
 		}

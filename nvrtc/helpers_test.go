@@ -44,6 +44,18 @@ func eachToolkit(t *testing.T, test func(*testing.T, *nvrtc.Library)) {
 	}
 }
 
+// eachToolkitIfLong is eachToolkit for a slow test, which CUDA 12 gets only in the long campaign.
+func eachToolkitIfLong(t *testing.T, test func(t *testing.T, toolkit string)) {
+	t.Parallel()
+	names := []string{"cuda13"}
+	if testenv.Long() {
+		names = append(names, "cuda12")
+	}
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) { test(t, testenv.Prefix(t, name)) })
+	}
+}
+
 func text(source string, options ...string) cuda.Job {
 	return cuda.Job{Dir: "/", Name: "kernel.cu", Source: []byte(source), Options: options, Archs: []string{"sm_90"}, Format: cuda.Cubin}
 }

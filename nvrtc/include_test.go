@@ -17,7 +17,7 @@ import (
 
 func TestHeadersAreSearchedInTheStatedOrder(t *testing.T) {
 	lib, dir := open(t), t.TempDir()
-	places := []string{"src", "memory", "a b,$c", "second", "system"}
+	places := []string{"src", "memory", "a b,$c", "second ", "system"}
 	job := text("", "-w")
 	job.Dir, job.File = dir, "src/kernel.cu"
 	job.Include, job.SystemInclude = places[2:4], places[4:]
@@ -176,7 +176,9 @@ __global__ void cxx(int* p) {
 		// libcu++ defines some of the same names, whichever comes first.
 		ours, theirs := includes(builtinNames()...), includes("cuda/std/cmath", "cuda/std/cstddef", "cuda/std/cstdint", "cuda/std/cfloat", "cuda/std/cassert", "cuda/std/cstdlib")
 		assert.Empty(t, compile(t, lib, as(cuda.PTX, text(includes("math.h", "stddef.h", "float.h", "stdlib.h")+theirs+ours+usesC+usesCXX))).Log)
-		assert.Empty(t, compile(t, lib, as(cuda.PTX, text(theirs+ours+usesC+usesCXX))).Log)
+		if testenv.Long() {
+			assert.Empty(t, compile(t, lib, as(cuda.PTX, text(theirs+ours+usesC+usesCXX))).Log)
+		}
 	})
 }
 

@@ -125,7 +125,8 @@ func (l *Library) precompile(ctx context.Context, job *cuda.Job, u unit, p *pref
 		return
 	}
 	info, err := file.Stat()
-	usable := err == nil && r.pchCreated && r.trace.bytes >= heavyHeaders && !warnsOfParse(r.log)
+	volatile := r.trace.volatile || isVolatile(fmt.Append(nil, u.source, u.options))
+	usable := err == nil && r.pchCreated && r.trace.bytes >= heavyHeaders && !volatile && !warnsOfParse(r.log)
 	l.logger.Debug("precompiled headers", "name", u.name, "usable", usable, "bytes read", r.trace.bytes, "log", r.log)
 	// The source itself is looked up but not read, and the next has another name.
 	if self := newView(ctx, job, nil).absolute(u.name); !r.trace.files[self].opened {

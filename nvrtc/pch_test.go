@@ -51,29 +51,25 @@ __device__ inline int value() { return %d + EXTRA; }
 const usesHeavy = "#include <heavy.h>\n__global__ void k(int* p) { *p = value(); }\n"
 
 func TestABatchPrecompilesOnceAndGivesTheSameOutput(t *testing.T) {
-	for _, toolkit := range []string{"cuda12", "cuda13"} {
-		t.Run(toolkit, func(t *testing.T) {
-			t.Parallel()
-			path := testenv.Prefix(t, toolkit)
-			lib, log := openLogging(t, path)
-			jobs := []cuda.Job{text(reduce), text(reduce), text(strings.Replace(reduce, "\n", "\n#define float double\n", 1))}
-			jobs[0].Names, jobs[1].Names, jobs[2].Names = []string{"sum<32>"}, []string{"sum<64>"}, []string{"sum<128>"}
-			jobs[2].Name = "other.cu"
-			outputs := make([]*cuda.Output, len(jobs))
-			var batch sync.WaitGroup
-			for i, job := range jobs {
-				batch.Go(func() {
-					var err error
-					outputs[i], err = lib.Compile(t.Context(), job, true)
-					assert.NoError(t, err)
-				})
-			}
-			batch.Wait()
-			assert.Equal(t, 1, strings.Count(log.String(), "precompiled headers"))
-			assert.Equal(t, 3, strings.Count(log.String(), "used a precompiled header"))
-			assert.Equal(t, compile(t, openPath(t, path), jobs[2]), outputs[2])
-		})
-	}
+	eachToolkitIfLong(t, func(t *testing.T, path string) {
+		lib, log := openLogging(t, path)
+		jobs := []cuda.Job{text(reduce), text(reduce), text(strings.Replace(reduce, "\n", "\n#define float double\n", 1))}
+		jobs[0].Names, jobs[1].Names, jobs[2].Names = []string{"sum<32>"}, []string{"sum<64>"}, []string{"sum<128>"}
+		jobs[2].Name = "other.cu"
+		outputs := make([]*cuda.Output, len(jobs))
+		var batch sync.WaitGroup
+		for i, job := range jobs {
+			batch.Go(func() {
+				var err error
+				outputs[i], err = lib.Compile(t.Context(), job, true)
+				assert.NoError(t, err)
+			})
+		}
+		batch.Wait()
+		assert.Equal(t, 1, strings.Count(log.String(), "precompiled headers"))
+		assert.Equal(t, 3, strings.Count(log.String(), "used a precompiled header"))
+		assert.Equal(t, compile(t, openPath(t, path), jobs[2]), outputs[2])
+	})
 }
 
 func TestOnlyRepeatedHeavyHeadersArePrecompiled(t *testing.T) {
@@ -124,6 +120,17 @@ func TestAPrecompiledHeaderIsNeverStale(t *testing.T) {
 	job.Defines = []string{"p=q"}
 	job.Options = []string{"-G"}
 	expect("8002")
+}
+
+func TestAPrecompiledHeaderNeverFreezesTheNameOfItsFirstSource(t *testing.T) {
+	lib, dir := open(t), t.TempDir()
+	writeHeavy(t, dir, 7000)
+	testenv.WriteFile(t, filepath.Join(dir, "extra.h"), "#define EXTRA sizeof(__BASE_FILE__)")
+	job := as(cuda.PTX, text(usesHeavy))
+	job.Include = []string{dir}
+	for _, job.Name = range []string{"a.cu", "bb.cu", "ccc.cu"} {
+		assert.Contains(t, string(compile(t, lib, job).Image), fmt.Sprint(7001+len(job.Name), ";"))
+	}
 }
 
 func TestPrecompilingLosesNoDiagnostic(t *testing.T) {

@@ -87,10 +87,13 @@ func TestGoKeepsItsSignalsDuringAndAfterACompile(t *testing.T) {
 }
 
 func TestProcessesThatPrecompileShareNoFiles(t *testing.T) {
-	scratch := t.TempDir()
+	scratch, processes := t.TempDir(), 3
+	if testenv.Long() {
+		processes = 8
+	}
 	t.Chdir(scratch)
 	var children sync.WaitGroup
-	for i := range 8 {
+	for i := range processes {
 		dir := filepath.Dir(writeHeavy(t, t.TempDir(), 7000+i))
 		children.Go(func() {
 			assert.Contains(t, runChild(t, "precompiled", "ID="+strconv.Itoa(i), "HEADERS="+dir, "TMPDIR="+scratch, "HOME="+scratch), "--- PASS")

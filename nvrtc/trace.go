@@ -1,7 +1,9 @@
 package nvrtc
 
 import (
+	"bytes"
 	"os"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
@@ -14,12 +16,22 @@ type trace struct {
 	bytes int
 	// files holds, by absolute path, each file that was read or looked for.
 	files map[string]sighting
+	// volatile says that a header, on disk or not, isVolatile. Only precompiling asks.
+	volatile bool
+}
+
+// isVolatile reports whether text names a macro whose value a precompiled header would freeze.
+func isVolatile(text []byte) bool {
+	return slices.ContainsFunc([]string{"__BASE_FILE__", "__DATE__", "__TIME"}, func(name string) bool {
+		return bytes.Contains(text, []byte(name))
+	})
 }
 
 // The zero sighting is that of an absent file.
 type sighting struct {
 	present, opened bool
 	modified        unix.Timespec // NVRTC itself refuses a precompiled header after a touch
+	inode           uint64        // by which #pragma once knows a file
 	content         uint64
 }
 
@@ -38,7 +50,7 @@ func sight(status *unix.Stat_t, err error) sighting {
 	if err != nil || status.Mode&unix.S_IFMT != unix.S_IFREG {
 		return sighting{}
 	}
-	return sighting{present: true, modified: status.Mtim}
+	return sighting{present: true, modified: status.Mtim, inode: status.Ino}
 }
 
 // opened notes the text of a file that look has been told of.

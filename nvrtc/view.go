@@ -91,6 +91,7 @@ func (v *view) readFile(name string) ([]byte, error) {
 		text = decode(text)
 		v.texts[full] = text
 	}
+	v.trace.volatile = v.trace.volatile || v.pch != nil && isVolatile(text)
 	if len(text) == 0 {
 		return v.blank[:], nil
 	}
