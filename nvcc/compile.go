@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/cmdline"
@@ -44,6 +46,9 @@ func (t *Toolchain) Compile(ctx context.Context, env []string, job cuda.Job) (*c
 		return nil, err
 	}
 	defer w.close()
+	var sweeping sync.WaitGroup
+	sweeping.Go(func() { sweepScratch(filepath.Dir(w.root)) })
+	defer sweeping.Wait()
 	args, err := t.arguments(w, env)
 	if err != nil {
 		return nil, err

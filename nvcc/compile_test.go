@@ -30,6 +30,9 @@ func TestFileGivesTheBytesOfPlainNVCC(t *testing.T) {
 	t.Parallel()
 	eachToolkit(t, func(t *testing.T, toolchain *Toolchain) {
 		for format, args := range map[cuda.Format][]string{cuda.Cubin: {"-cubin"}, cuda.PTX: {"-ptx"}, cuda.Fatbin: {"-fatbin"}, cuda.LTOIR: {"-ltoir", "-dlto"}} {
+			if format != cuda.Cubin && toolchain.Path != testenv.NVCC(t) && !testenv.Long() {
+				continue
+			}
 			job := fileJob(t, format, "my src/k.cu", saxpy+revealing)
 			testenv.WriteFile(t, filepath.Join(job.Dir, "inc/h.h"), twice)
 			job.Include, job.Defines, job.Options = []string{"inc"}, []string{"A=1"}, []string{"-lineinfo"}

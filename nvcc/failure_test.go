@@ -2,7 +2,9 @@ package nvcc
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -80,6 +82,19 @@ func TestCutImagesAreRecognised(t *testing.T) {
 			require.Error(t, checkImage(format, image[:size]), "%s cut to %d of %d bytes", format, size, len(image))
 		}
 	}
+}
+
+func TestACompileRemovesOnlyScratchThatWasAbandonedLongAgo(t *testing.T) {
+	t.Parallel()
+	tmp := t.TempDir()
+	for name, age := range map[string]time.Duration{"kernelc-nvcc-1": 48 * time.Hour, "kernelc-nvcc-2": time.Hour, "kernelc-nvcc-mine": 48 * time.Hour} {
+		require.NoError(t, os.MkdirAll(tmp+"/"+name+"/_", 0o700))
+		require.NoError(t, os.Chtimes(tmp+"/"+name, time.Time{}, time.Now().Add(-age)))
+	}
+	compile(t, realToolchain(t), textJob(t, cuda.Preprocessed, saxpy), "TMPDIR="+tmp)
+	left, err := filepath.Glob(tmp + "/*")
+	require.NoError(t, err)
+	assert.Equal(t, []string{tmp + "/kernelc-nvcc-2", tmp + "/kernelc-nvcc-mine"}, left)
 }
 
 func TestAnUnusableTMPDIRFallsBackOrIsNamed(t *testing.T) {

@@ -11,6 +11,14 @@ import (
 
 const hostCompilerHint = "install or load a gcc that this CUDA version supports, and name it with NVCC_CCBIN or -ccbin"
 
+// isHostWrapper reports whether the program in the host compiler's place runs
+// another: a script does, and so does a link named gcc to ccache or its like.
+func isHostWrapper(path string) bool {
+	name := filepath.Base(physical(path))
+	compiler := slices.ContainsFunc([]string{"gcc", "g++", "c++", "clang", "-cc"}, func(part string) bool { return strings.Contains(name, part) })
+	return !compiler || isScript(path)
+}
+
 // hostReport is what gcc or clang prints under -v -E.
 type hostReport struct {
 	driver  string // gcc as it was called, behind any wrapper; "" for clang

@@ -174,7 +174,7 @@ func (p *probe) resolve(ctx context.Context) (*resolved, error) {
 	}
 	fmt.Fprintf(digest, "%q\n", r.allSettings())
 
-	if r.hostScripted = isScript(r.programs[roleHost]); r.hostScripted {
+	if r.hostScripted = isHostWrapper(r.programs[roleHost]); r.hostScripted {
 		c := p.command(r.programs[roleHost], "-v", "-E", "-x", "c++", p.source(), "-o", p.source()+".ii")
 		c.env = append(without(c.env, "PATH"), "PATH="+r.variables["PATH"])
 		host, err := p.askHost(ctx, c)
@@ -185,6 +185,12 @@ func (p *probe) resolve(ctx context.Context) (*resolved, error) {
 	}
 	r.fingerprint = hex.EncodeToString(digest.Sum(nil))
 	return r, nil
+}
+
+// borrowsPtxas reports whether the toolkit lacks a ptxas, and so takes the one on path.
+func (p plan) borrowsPtxas(path string) bool {
+	own, _ := lookPath(p.steps[rolePtxas][0], strings.TrimSuffix(p.variables["PATH"], path))
+	return own == ""
 }
 
 // location tells one installation of a toolkit from another.

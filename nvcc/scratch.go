@@ -7,7 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
+
+const scratchPrefix = "kernelc-nvcc-"
 
 // makeScratch creates a private directory, whose path is plain, under TMPDIR
 // or else under one of the usual places. Nothing in it is ever executed.
@@ -45,7 +50,28 @@ func makeScratchUnder(parent string) (string, error) {
 	if !isPlain(parent) {
 		return "", errors.New("nvcc would split this path or hand it to a shell")
 	}
-	return os.MkdirTemp(parent, "kernelc-nvcc-")
+	return os.MkdirTemp(parent, scratchPrefix)
+}
+
+// sweepScratch removes this user's scratch directories under parent that have
+// not changed for a day. They stay behind when a scheduler kills a whole job.
+func sweepScratch(parent string) {
+	dir, err := os.Open(parent)
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0) // what it misses is left to the next compile
+	for _, name := range names {
+		digits, ours := strings.CutPrefix(name, scratchPrefix)
+		var st unix.Stat_t
+		if !ours || strings.Trim(digits, "0123456789") != "" || unix.Lstat(parent+"/"+name, &st) != nil {
+			continue
+		}
+		if st.Mode == unix.S_IFDIR|0o700 && int(st.Uid) == os.Geteuid() && time.Since(time.Unix(st.Mtim.Unix())) > 24*time.Hour {
+			_ = os.RemoveAll(parent + "/" + name)
+		}
+	}
 }
 
 // isPlain reports whether text passes unchanged through nvcc and its shell,

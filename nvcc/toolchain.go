@@ -34,8 +34,8 @@ type Toolchain struct {
 	// Watch lists further paths whose change calls for a new Identify: wrappers,
 	// links, and absent files that would take a program's place.
 	Watch []string
-	// Scripted means that nvcc or the host compiler is a wrapper, which may turn
-	// to other programs while no known file changes.
+	// Scripted means that other programs may come to run while no known file
+	// changes: nvcc or the host compiler is a wrapper, or ptxas is left to the PATH.
 	Scripted bool
 	// Fingerprint is what Resolve gave at the time.
 	Fingerprint string
@@ -110,7 +110,7 @@ func Identify(ctx context.Context, path string, env, hostOptions []string) (*Too
 	t.addTools(r)
 	t.addHost(r, host)
 	t.Settings = append(t.Settings, scriptOptions(path)...)
-	t.Scripted = !native || t.HostScripted
+	t.Scripted = !native || t.HostScripted || r.borrowsPtxas(getenv(p.env, "PATH"))
 	slices.Sort(t.Watch)
 	t.Watch = slices.Compact(t.Watch)
 	return t, nil

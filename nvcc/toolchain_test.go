@@ -221,6 +221,29 @@ func TestAWrapperThatChangesItsOptionsIsNoticed(t *testing.T) {
 	}
 }
 
+func TestALinkToCCacheIsAWrapperOfTheHostCompiler(t *testing.T) {
+	t.Parallel()
+	front, next := t.TempDir(), t.TempDir()
+	link(t, testenv.Program(t, "peers", "ccache"), front+"/gcc")
+	path := "PATH=" + front + ":" + next + ":" + os.Getenv("PATH")
+	toolchain := identify(t, testenv.NVCC(t), path)
+	require.True(t, toolchain.Scripted)
+	gcc, err := exec.LookPath("gcc")
+	require.NoError(t, err)
+	testenv.WriteScript(t, next+"/gcc", "exec "+gcc+` -DV=2 "$@"`)
+	assert.NotEqual(t, toolchain.Fingerprint, fingerprint(t, toolchain.Path, path))
+}
+
+func TestAPtxasFromThePathIsLookedUpAgain(t *testing.T) {
+	t.Parallel()
+	path, first := shadowToolkit(t, "other", ""), t.TempDir()
+	env := "PATH=" + first + ":" + testenv.Toolkit(t) + "/bin:" + os.Getenv("PATH")
+	toolchain := identify(t, path, env)
+	require.True(t, toolchain.Scripted)
+	testenv.WriteScript(t, first+"/ptxas", "")
+	assert.NotEqual(t, toolchain.Fingerprint, fingerprint(t, path, env))
+}
+
 func TestOneCompileIsOneCallAndNoProbeLooksLikeOne(t *testing.T) {
 	t.Parallel()
 	path := wrapper(t, `echo "$*" >>"$0.log"`)
