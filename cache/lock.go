@@ -35,6 +35,8 @@ const (
 	staleGrace = 3 * time.Second
 	// announceAfter keeps ordinary waits out of a log that shows only warnings.
 	announceAfter = 2 * time.Second
+	// queueAnnounceAfter is the same for a queue that has stopped moving.
+	queueAnnounceAfter = time.Minute
 )
 
 type lockRules struct {
@@ -42,7 +44,9 @@ type lockRules struct {
 	wait    time.Duration // for a silent holder
 	maxPoll time.Duration
 	logger  *slog.Logger
-	queued  bool // waiting is the normal course of things, and never worth a warning
+	// announce is how long one holder may keep a waiter before that is worth a warning.
+	announce time.Duration
+	queued   bool // waiting is the normal course of things, and a takeover no news
 }
 
 // beat is the time between signs of life, and between looks for them.
@@ -52,7 +56,7 @@ func (r *lockRules) beat() time.Duration { return max(min(r.wait/10, maxBeat), t
 func (r *lockRules) acquire(ctx context.Context, paths []string, prepare func() error) (release func(), err error) {
 	start := time.Now()
 	vigils := make([]vigil, len(paths))
-	announced := slog.LevelDebug
+	announced, holder, heldSince := slog.LevelDebug, "", start
 	for {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -67,17 +71,19 @@ func (r *lockRules) acquire(ctx context.Context, paths []string, prepare func() 
 				return release, err
 			}
 		}
-		waited := time.Since(start)
-		level := slog.LevelInfo
-		if waited >= announceAfter && !r.queued {
+		seen, level := vigils[0].seen, slog.LevelInfo
+		if r.queued && seen.text != holder {
+			holder, heldSince = seen.text, time.Now()
+		}
+		if time.Since(heldSince) >= r.announce {
 			level = slog.LevelWarn
 		}
-		if seen := vigils[0].seen; level > announced && (seen.text != "" || level == slog.LevelWarn) {
+		if level > announced && (seen.text != "" || level == slog.LevelWarn) {
 			announced = level
 			r.logger.Log(ctx, level, "waiting for another process", seen.describe(paths[0])...)
 		}
 		// Polling in proportion to the wait so far adds a few percent to it.
-		pause := min(max(waited/16, time.Millisecond), r.maxPoll, r.beat())
+		pause := min(max(time.Since(start)/16, time.Millisecond), r.maxPoll, r.beat())
 		if err := sleep(ctx, pause/2+rand.N(pause/2)); err != nil {
 			return nil, err
 		}
@@ -231,7 +237,7 @@ func (r *lockRules) takeOver(path string, v *vigil, prepare func() error) (relea
 	release, err = r.create(path, prepare)
 	if err == nil {
 		level := slog.LevelWarn
-		if v.seen.dead() {
+		if v.seen.dead() || r.queued {
 			level = slog.LevelInfo
 		}
 		r.logger.Log(context.Background(), level, "took over from a process that shows no sign of life", v.seen.describe(path)...)

@@ -174,6 +174,28 @@ func TestSlotsAreSharedWithOtherProcessesWhileTheyLive(t *testing.T) {
 	}
 }
 
+func TestAQueueForSlotsThatStopsMovingNamesAHolder(t *testing.T) {
+	t.Parallel()
+	cfg := SlotsConfig{Count: 1, Path: t.TempDir()}
+	release, err := NewSlots(cfg).Acquire(soon(t))
+	require.NoError(t, err)
+
+	var log journal
+	cfg.Logger = log.logger()
+	waiter := NewSlots(cfg)
+	waiter.locks.announce = 100 * time.Millisecond
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		if release, err := waiter.Acquire(soon(t)); assert.NoError(t, err) {
+			release()
+		}
+	})
+	assert.Eventually(t, func() bool { return log.warnings() == 1 }, 20*time.Second, time.Millisecond)
+	release()
+	waiting.Wait()
+	assert.Contains(t, log.String(), fmt.Sprint("pid=", os.Getpid()))
+}
+
 // mostAtOnce returns how many of 24 jobs ran together.
 func mostAtOnce(t *testing.T, slots func() *Slots) int {
 	var mu sync.Mutex

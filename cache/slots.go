@@ -55,7 +55,7 @@ func NewSlots(cfg SlotsConfig) *Slots {
 	cfg.Logger = orDiscard(cfg.Logger)
 	return &Slots{cfg: cfg, poller: make(chan struct{}, 1), locks: lockRules{
 		sys: realSyscalls(), wait: cmp.Or(max(cfg.LockWait, 0), defaultLockWait),
-		maxPoll: 25 * time.Millisecond, logger: cfg.Logger, queued: true,
+		maxPoll: 25 * time.Millisecond, logger: cfg.Logger, announce: queueAnnounceAfter, queued: true,
 	}}
 }
 
@@ -120,7 +120,7 @@ func (s *Slots) lock(ctx context.Context) (unlock func(), err error) {
 	// batch would take back each slot that it frees before anybody else looks.
 	// The gate is quickly taken over, since all it guards is fairness.
 	gate := s.locks
-	gate.wait, gate.logger = min(gate.wait, staleGrace), orDiscard(nil)
+	gate.wait = min(gate.wait, staleGrace)
 	leave, err := gate.acquire(ctx, []string{s.cfg.Path + "/gate" + lockSuffix}, prepare)
 	if err != nil {
 		return nil, err
