@@ -52,8 +52,12 @@ func (c *Compiler) planLink(req LinkRequest) (p *plan, symbols map[string]string
 	if p.Job.Archs, err = targets(req.Arch, nil, Cubin); err != nil {
 		return p, nil, err
 	}
-	if i := slices.IndexFunc(req.Options, func(o string) bool { return strings.HasPrefix(o, "-X") }); i >= 0 {
-		p.Opaque = cmdline.Opaque(req.Options[i : i+1])
+	// nvJitLink's own options read no file. Those that it hands on to another tool may.
+	options, _ := cmdline.Parse(req.Options) // the link reports an incomplete option
+	for _, o := range options {
+		if strings.HasPrefix(o.Words[0], "-X") || o.Name == "ptxas-options" {
+			p.Opaque = cmp.Or(p.Opaque, cmdline.Opaque(o.Words))
+		}
 	}
 	c.seal(p)
 	return p, symbols, p.check()

@@ -18,8 +18,8 @@ import (
 // under their own keys. A lookup walks the slots. Running the recipe of a slot's
 // entry either confirms that entry or gives the key of the one sibling that
 // could be right. So the usual hit is one read, any other is a few, and no
-// record is ever updated in place. Every walk marks the slots before it as
-// used, so eviction takes siblings first.
+// record is ever updated in place. Every walk marks the slots that it passes as
+// used, so they last about as long as the entries that they lead to.
 const maxSlots = 32
 
 func slotKey(request wire.Digest, slot int) cache.Key {

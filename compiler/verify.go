@@ -93,13 +93,27 @@ func (c *Compiler) verify(ctx context.Context, r record, opts VerifyOptions, v *
 	case f.unstored != "":
 		v.Skipped++
 		return nil, nil
-	case !bytes.Equal(f.artifact.Image, e.artifact.Image) || !maps.Equal(f.artifact.Symbols, e.artifact.Symbols):
-		fault.Problem = "the compiler now gives another image"
-	default:
+	case sameOutput(f.entry, e):
 		fault = nil
+	case !c.repeats(ctx, q, f):
+		v.Skipped++
+		return nil, ctx.Err()
+	default:
+		fault.Problem = "the compiler now gives another image"
 	}
 	v.Recompiled++
 	return fault, nil
+}
+
+func sameOutput(a, b *entry) bool {
+	return bytes.Equal(a.artifact.Image, b.artifact.Image) && maps.Equal(a.artifact.Symbols, b.artifact.Symbols)
+}
+
+// repeats reports whether the compiler gives f again. For a source that exports
+// nothing, nvcc makes up new internal names in each run.
+func (c *Compiler) repeats(ctx context.Context, q *query, f *find) bool {
+	again, err := c.make(ctx, q)
+	return err == nil && sameOutput(again.entry, f.entry)
 }
 
 // replay returns the query that made an entry, or nil if it may not be run or
