@@ -70,7 +70,7 @@ func TestABundleServesAMovedTreeAndStillChecksItsHeaders(t *testing.T) {
 	tree := func(value string) compiler.Request {
 		dir := t.TempDir()
 		testenv.WriteFile(t, filepath.Join(dir, "v.h"), "#define V "+value)
-		return compiler.Request{File: testenv.WriteFile(t, filepath.Join(dir, "k.cu"), "#include \"v.h\"\n"+storeKernel), Arch: arch}
+		return compiler.Request{File: testenv.WriteFile(t, filepath.Join(dir, "k.cu"), "#include \"v.h\"\n"+storeKernel), Defines: lean(), Arch: arch}
 	}
 	cfg := newConfig(t)
 	cfg.Env = append(cfg.Env, "CPATH="+filepath.Join(testenv.Toolkit(t), "targets/x86_64-linux/include")) // as modules do

@@ -143,7 +143,7 @@ func shadowed(t *testing.T, rank int) func(int) compiler.Batch {
 	plain, odd := t.TempDir(), t.TempDir()
 	testenv.WriteFile(t, filepath.Join(odd, "limits.h"), "#include_next <limits.h>\n#undef V\n#define V 6002\n")
 	return func(r int) compiler.Batch {
-		req := storeRequest(compiler.NVCC, 6001)
+		req := compiler.Request{Source: storeKernel, Arch: arch, Backend: compiler.NVCC, Defines: []string{"V=6001"}}
 		if req.Emit, req.Include = compiler.PTX, []string{plain}; r == rank {
 			req.Include = []string{odd}
 		}

@@ -2,6 +2,7 @@ package compiler_test
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"sync"
 	"testing"
@@ -51,7 +52,7 @@ func TestEveryVersionOfAHeaderKeepsItsEntry(t *testing.T) {
 		cfg, dir := newConfig(t), t.TempDir()
 		testenv.WriteFile(t, filepath.Join(dir, "k.cu"), "#include <a.h>\n"+storeKernel)
 		testenv.WriteFile(t, filepath.Join(dir, "inc/a.h"), `#include "sub/b.h"`)
-		req := compiler.Request{File: "k.cu", Dir: dir, Include: []string{"inc"}, Arch: arch, Backend: backend, Emit: compiler.PTX}
+		req := compiler.Request{File: "k.cu", Dir: dir, Include: []string{"inc"}, Defines: lean(), Arch: arch, Backend: backend, Emit: compiler.PTX}
 		for _, want := range []compiler.Origin{compiler.Compiled, compiler.Local} {
 			for _, value := range []string{"4001", "4002", "4003"} {
 				testenv.WriteFile(t, filepath.Join(dir, "inc/sub/b.h"), "#define V "+value)
@@ -63,18 +64,6 @@ func TestEveryVersionOfAHeaderKeepsItsEntry(t *testing.T) {
 		usage, err := open(t, cfg).Usage(t.Context())
 		require.NoError(t, err)
 		assert.EqualValues(t, 3, usage.Tiers[0].Entries, "one file for each entry")
-	})
-}
-
-func TestKernelsOnCUBHit(t *testing.T) {
-	eachBackend(t, func(t *testing.T, backend compiler.Backend) {
-		cfg := newConfig(t)
-		req := compiler.Request{File: testenv.Testdata("reduce_cub.cu"), Arch: arch, Backend: backend}
-		first := compile(t, open(t, cfg), req)
-		again := compile(t, open(t, cfg), req)
-		assert.Equal(t, compiler.Local, again.Origin)
-		assert.Equal(t, first.Key, again.Key)
-		assert.False(t, first.HoldsPaths)
 	})
 }
 
@@ -118,8 +107,8 @@ func TestAHitReplaysWarningsWithThePathsOfTheCaller(t *testing.T) {
 	eachBackend(t, func(t *testing.T, backend compiler.Backend) {
 		cfg := newConfig(t)
 		for _, want := range []compiler.Origin{compiler.Compiled, compiler.Local} {
-			file := testenv.WriteFile(t, filepath.Join(t.TempDir(), "w.cu"), "__global__ void k() { int unused; }\n")
-			a := compile(t, open(t, cfg), compiler.Request{File: file, Arch: arch, Backend: backend})
+			file := testenv.WriteFile(t, filepath.Join(t.TempDir(), "w.cu"), "__attribute__((global)) void k() { int unused; }\n")
+			a := compile(t, open(t, cfg), compiler.Request{File: file, Defines: lean(), Arch: arch, Backend: backend})
 			assert.Equal(t, want, a.Origin)
 			assert.Contains(t, a.Log, file+"(1): warning")
 		}
@@ -146,12 +135,17 @@ func TestWrongRequestsNameTheirFault(t *testing.T) {
 	t.Parallel()
 	c := open(t, newConfig(t))
 	loop := testenv.WriteFile(t, filepath.Join(t.TempDir(), "loop"), "-optf loop")
+	huge := "/dev/zero" // which has no size to refuse it by
+	if !testenv.Long() {
+		huge = testenv.WriteFile(t, filepath.Join(t.TempDir(), "huge.cu"), "")
+		require.NoError(t, os.Truncate(huge, compiler.MaxSourceSize+1))
+	}
 	for want, req := range map[string]compiler.Request{
 		"neither a source nor a file": {Arch: arch},
 		"both a source and the file":  {Source: "x", File: "k.cu", Arch: arch},
 		"no such file":                {File: "/no/such.cu", Arch: arch},
 		"is a directory":              {File: t.TempDir(), Arch: arch},
-		"limit of 256 MiB":            {File: "/dev/zero", Arch: arch},
+		"limit of 256 MiB":            {File: huge, Arch: arch},
 		"no architecture":             {Source: "x"},
 		"not a GPU architecture":      {Source: "x", Arch: "hopper"},
 		"only a fatbin has several":   {Source: "x", Arch: "80,90"},

@@ -130,6 +130,7 @@ func TestVerifyFindsAWrongImageAndNeverRunsAStoredProgram(t *testing.T) {
 		gone, wrong,
 		{Source: "namespace { __device__ int n; } __global__ void right() { n++; }", Arch: "sm_90"},
 		{Source: "__global__ void hosted() {}", Arch: "sm_90", Options: []string{"-ccbin", host}},
+		{File: testenv.WriteFile(t, t.TempDir()+"/fickle.cu", "namespace { __global__ void k() {} }"), Arch: "sm_90"},
 	}}) {
 		require.NoError(t, r.Err)
 	}
@@ -144,7 +145,7 @@ func TestVerifyFindsAWrongImageAndNeverRunsAStoredProgram(t *testing.T) {
 
 	v, err := c.Verify(t.Context(), VerifyOptions{Recompile: true})
 	require.NoError(t, err)
-	assert.Equal(t, &Verification{Checked: 4, Recompiled: 2, Skipped: 2, Faults: []Fault{
+	assert.Equal(t, &Verification{Checked: 5, Recompiled: 2, Skipped: 3, Faults: []Fault{
 		{Tier: Local, Key: e.artifact.Key, Name: "kernel.cu", Problem: "the compiler now gives another image"},
 	}}, v)
 	assert.NoFileExists(t, ran)

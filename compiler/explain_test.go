@@ -20,7 +20,7 @@ func TestExplainNamesWhatChangedAndCompilesNothing(t *testing.T) {
 			testenv.WriteFile(t, filepath.Join(dir, "second/a.h"), `#include "b.h"`)
 			testenv.WriteFile(t, filepath.Join(dir, "second/b.h"), "#define V W")
 			return dir, compiler.Request{
-				File: "k.cu", Dir: dir, Include: []string{"first", "second"}, Defines: []string{"W=1"}, Arch: arch, Backend: backend,
+				File: "k.cu", Dir: dir, Include: []string{"first", "second"}, Defines: lean("W=1"), Arch: arch, Backend: backend,
 			}
 		}
 		_, req := tree()
@@ -43,7 +43,7 @@ func TestExplainNamesWhatChangedAndCompilesNothing(t *testing.T) {
 			"header: first/a.h changed":  write("first/a.h", "#define V 3"),
 			"source: k.cu changed":       write("k.cu", "#include <a.h>\n\n"+storeKernel),
 			"header: a.h is gone":        func(_ string, r *compiler.Request) { r.Include = nil },
-			"options: -DW=2 was -DW=1":   func(_ string, r *compiler.Request) { r.Defines = []string{"W=2"} },
+			"options: -DW=2 was -DW=1":   func(_ string, r *compiler.Request) { r.Defines = lean("W=2") },
 
 			"options: --use_fast_math was added":               func(_ string, r *compiler.Request) { r.Options = []string{"--use_fast_math"} },
 			"options: the architecture was sm_90 and is sm_80": func(_ string, r *compiler.Request) { r.Arch = "80" },

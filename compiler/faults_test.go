@@ -161,25 +161,6 @@ func TestSixteenProcessesCompileOnceBesideListAndPrune(t *testing.T) {
 	})
 }
 
-func TestProcessesWithSourcesOfOneNameDoNotMeet(t *testing.T) {
-	runErrand(t)
-	cfg := newConfig(t)
-	var runners []*runner
-	for i := range 8 {
-		// Two variants on a large header make NVRTC precompile it.
-		requests := []compiler.Request{storeRequest(compiler.NVRTC, 0), storeRequest(compiler.NVRTC, 0)}
-		for j := range requests {
-			requests[j].Source = "#include <cuda_fp16.h>\n" + strings.Replace(storeKernel, "V", fmt.Sprint(2*i+j), 1)
-		}
-		runners = append(runners, errandFor(cfg, requests...).start(t))
-	}
-	images := map[errandResult]bool{}
-	for _, r := range release(t, runners...) {
-		images[r] = true
-	}
-	assert.Len(t, images, 16)
-}
-
 func TestAWaiterTakesOverFromADeadOrFrozenCompile(t *testing.T) {
 	runErrand(t)
 	for sig, wait := range map[syscall.Signal]time.Duration{syscall.SIGKILL: time.Hour, syscall.SIGSTOP: 3 * time.Second} {

@@ -17,7 +17,19 @@ import (
 const arch = "sm_90"
 
 // storeKernel writes the macro V. Its value shows in the PTX and changes the cubin.
-const storeKernel = `extern "C" __global__ void store(int *out) { *out = V; }` + "\n"
+const storeKernel = `extern "C" __attribute__((global)) void store(int *out) { *out = V; }` + "\n"
+
+// noRuntime keeps nvcc from reading the runtime's headers, which storeKernel does
+// not need and which take nine tenths of the time of a compile.
+const noRuntime = "__CUDA_RUNTIME_H__"
+
+// lean adds noRuntime to some defines, but not in the long campaign.
+func lean(defines ...string) []string {
+	if testenv.Long() {
+		return defines
+	}
+	return append(defines, noRuntime)
+}
 
 // newConfig returns settings with the real compilers and an empty cache.
 func newConfig(t testing.TB) compiler.Config {
@@ -59,7 +71,11 @@ func eachBackend(t *testing.T, test func(t *testing.T, backend compiler.Backend)
 
 // storeRequest asks for storeKernel with a value.
 func storeRequest(backend compiler.Backend, value int) compiler.Request {
-	return compiler.Request{Source: storeKernel, Arch: arch, Backend: backend, Defines: []string{fmt.Sprint("V=", value)}}
+	req := compiler.Request{Source: storeKernel, Arch: arch, Backend: backend, Defines: []string{fmt.Sprint("V=", value)}}
+	if backend != compiler.NVRTC {
+		req.Defines = lean(req.Defines...)
+	}
+	return req
 }
 
 // loggedNVCC returns a wrapper around the real nvcc, and a function that lists its calls.

@@ -116,6 +116,7 @@ func TestEmbeddedKernelsIncludeOneAnother(t *testing.T) {
 		}
 		req := b.request("")
 		req.File, req.FS, req.Headers, req.Emit = "kernels/store.cu", files, map[string]string{"extra.h": "#define EXTRA 1"}, compiler.PTX
+		req.Defines = lean()
 		assert.Contains(t, string(b.build(req).Image), "7001;")
 
 		files["base.h"] = &fstest.MapFile{Data: []byte("#define BASE 8000")}
@@ -123,9 +124,10 @@ func TestEmbeddedKernelsIncludeOneAnother(t *testing.T) {
 	})
 }
 
-func TestLibrariesAndStandardHeadersNeedNoIncludePath(t *testing.T) {
+func TestKernelsOnCUBAndStandardHeadersNeedNoIncludePathAndHit(t *testing.T) {
 	bothBackends(t, func(t *testing.T, b *kernelBench) {
-		a := b.build(b.request(`#include <stdint.h>
+		req := b.request("")
+		req.File = testenv.WriteFile(t, filepath.Join(t.TempDir(), "k.cu"), `#include <stdint.h>
 #include <cfloat>
 #include <cmath>
 #include <limits>
@@ -140,9 +142,23 @@ extern "C" __global__ void k(__half* h, __nv_bfloat16* b, cuda::std::uint16_t n)
   __shared__ cub::WarpReduce<float>::TempStorage storage;
   cooperative_groups::this_thread_block().sync();
   *h = cub::WarpReduce<float>(storage).Sum(std::sqrt(float(b[n]) + FLT_EPSILON));
-}`))
+}`)
+		a := b.build(req)
+		assert.False(t, a.HoldsPaths)
 		assert.Contains(t, string(a.Image), ".text.k")
 		assert.Empty(t, a.Log)
+	})
+}
+
+func TestKernelsOnCUTLASSHit(t *testing.T) {
+	if !testenv.Long() {
+		t.Skip("takes half a minute; set KERNELC_TEST_LONG=1")
+	}
+	bothBackends(t, func(t *testing.T, b *kernelBench) {
+		req := b.request(`#include <cute/tensor.hpp>
+__global__ void k(float* p) { cute::make_tensor(cute::make_gmem_ptr(p), cute::Int<8>{})(threadIdx.x) = 1; }`)
+		req.Include = []string{filepath.Join(testenv.Prefix(t, "cutlass"), "include")}
+		b.build(req)
 	})
 }
 
@@ -151,8 +167,8 @@ func TestCommonOptionsMeanTheSameToBothBackends(t *testing.T) {
 	c := open(t, newConfig(t))
 	instructions := func(backend compiler.Backend, options string) string {
 		a := compile(t, c, compiler.Request{
-			Source: `__global__ void k(float* p) { *p = p[1] / p[2] + __cplusplus; }`,
-			Arch:   arch, Backend: backend, Options: strings.Fields(options), Emit: compiler.PTX,
+			Source: `__attribute__((global)) void k(float* p) { *p = p[1] / p[2] + __cplusplus; }`,
+			Arch:   arch, Defines: lean(), Backend: backend, Options: strings.Fields(options), Emit: compiler.PTX,
 		})
 		return strings.Join(regexp.MustCompile(`(?m)^\t[a-z].*;$`).FindAllString(string(a.Image), -1), "\n")
 	}
@@ -207,6 +223,7 @@ func TestAUsersFunctionLinksIntoALibrarysKernel(t *testing.T) {
 		}
 		library := unit("__device__ int op(int);\ntemplate <class T> __global__ void apply(T* p) { *p = op(*p); }", "apply<int>")
 		link := compiler.LinkRequest{Arch: arch, Units: []*compiler.Artifact{library, unit("__device__ int op(int x) { return x + 7001; }")}}
+		link.Options = []string{"-Xptxas", "-O2"}
 		linked, err := b.c.Link(t.Context(), link)
 		require.NoError(t, err)
 		assert.Equal(t, compiler.Compiled, linked.Origin)
@@ -218,7 +235,7 @@ func TestAUsersFunctionLinksIntoALibrarysKernel(t *testing.T) {
 		assert.Equal(t, compiler.Local, cached.Origin)
 		assert.Equal(t, linked.Image, cached.Image)
 
-		link.Units[1], link.Emit = unit("__device__ int op(int x) { return x + 7002; }"), compiler.PTX
+		link.Units[1], link.Emit, link.Options = unit("__device__ int op(int x) { return x + 7002; }"), compiler.PTX, nil
 		other, err := b.c.Link(t.Context(), link)
 		require.NoError(t, err)
 		assert.Contains(t, string(other.Image), "7002;")

@@ -26,12 +26,9 @@ var worldSeed = flag.Uint64("world.seed", 1, "the first seed of TestRandomEditsN
 func TestRandomEditsNeverServeAStaleResult(t *testing.T) {
 	t.Parallel()
 	eachBackend(t, func(t *testing.T, backend compiler.Backend) {
-		worlds, steps := uint64(1), 12
-		if backend == compiler.NVRTC {
-			worlds, steps = 3, 30
-		}
+		worlds, steps := uint64(1), 30
 		if testenv.Long() {
-			worlds, steps = 6*worlds, 60
+			worlds, steps = 12, 60
 		}
 		cfg := newConfig(t)
 		for seed := *worldSeed; seed < *worldSeed+worlds; seed++ {
@@ -57,6 +54,7 @@ const randomPrologue = `enum { X_ = 1, Y_ = 1, Z_ = 1 };
 
 func wander(t *testing.T, cfg compiler.Config, backend compiler.Backend, seed uint64, steps int) {
 	w := &wanderer{world: newWorld(t, cfg, backend, randomPrologue), rand: rand.New(rand.NewPCG(seed, 0))}
+	w.req.Defines = []string{noRuntime} // so that the time goes into more steps
 	w.write("last/x.h", "")
 	w.req.Include = []string{"a", "b", "link", "last"}
 	w.write("options", "")
@@ -68,7 +66,7 @@ func wander(t *testing.T, cfg compiler.Config, backend compiler.Backend, seed ui
 		for range 1 + w.rand.IntN(3) {
 			w.edit()
 		}
-		if step == steps/2 || testenv.Long() && w.rand.IntN(10) == 0 {
+		if step == steps/2 || testenv.Long() && w.rand.IntN(20) == 0 {
 			// From here on the status of files is trusted, by this process and by others.
 			settle()
 			_, _ = w.try()
@@ -123,11 +121,11 @@ func (w *wanderer) try() (*compiler.Artifact, error) {
 // Headers include only later letters, so that they cannot form a cycle.
 func (w *wanderer) header(name string) string {
 	macro := strings.ToUpper(name[len(name)-3:len(name)-2]) + "_"
-	text := fmt.Sprintf("#undef %s\n#define %[1]s %s", macro, w.pick("2", "3", "4"))
+	text := w.pick("", "", "#pragma once\n") + fmt.Sprintf("#undef %s\n#define %[1]s %s", macro, w.pick("2", "3", "4"))
 	optional := func(name string) string { return fmt.Sprintf("\n#if __has_include(%s)\n#include %[1]s\n#endif", name) }
 	switch macro {
 	case "X_":
-		text += w.pick("", optional(`"y.h"`), optional(`"../c/y.h"`), optional("<sub/z.h>"))
+		text += w.pick("", optional(`"y.h"`), optional(`"../c/y.h"`), optional("<sub/z.h>"), "\n#include_next <x.h>")
 	case "Y_":
 		text += w.pick("", "", optional(`"sub/z.h"`))
 	}
@@ -140,7 +138,7 @@ func (w *wanderer) edit() {
 	info, err := os.Lstat(w.path(path))
 	regular := err == nil && info.Mode().IsRegular()
 
-	switch kind := w.rand.IntN(16); {
+	switch kind := w.rand.IntN(17); {
 	case kind < 3 && regular:
 		text := w.header(name)
 		w.note("forge %s: %q", path, text)
@@ -165,12 +163,12 @@ func (w *wanderer) edit() {
 		w.rand.Shuffle(3, func(i, j int) { include[i], include[j] = include[j], include[i] })
 		w.note("search %v", include)
 		w.req.Include = include
-	case kind == 11:
-		options := w.pick("", "-DD_=2", "-DD_=3", "-Ic", "-isystem c")
+	case kind == 11, kind == 15:
+		options := w.pick("", "-DD_=2", "-DD_=3", "-Ic", "-Isrc", "-isystem c", "-isystem a", "-isystem link", "-include x.h")
 		w.note("options %q", options)
 		w.write("options", options)
 	case kind == 12 && w.req.Backend == compiler.NVCC:
-		pair := w.pick("CPATH=", "CPATH=c", "CPLUS_INCLUDE_PATH=c", "NVCC_PREPEND_FLAGS=", "NVCC_PREPEND_FLAGS=-Ic", "SLURM_JOB_ID=1")
+		pair := w.pick("CPATH=", "CPATH=c", "CPATH=b", "CPLUS_INCLUDE_PATH=c", "CPLUS_INCLUDE_PATH=b", "NVCC_PREPEND_FLAGS=", "NVCC_PREPEND_FLAGS=-Ic", "SLURM_JOB_ID=1")
 		w.note("set %s", pair)
 		w.setenv(pair)
 	case kind == 13:

@@ -70,6 +70,25 @@ func TestAChangedHeaderIsNeverServedStale(t *testing.T) {
 			w.define("c/h.h", 2)
 			w.misses(2)
 		}},
+		{name: "InADirectoryThatBecomesASystemOne", prologue: "#include <h.h>", play: func(w *world) {
+			w.define("a/h.h", 1)
+			w.define("b/h.h", 2)
+			w.misses(1)
+			w.req.Options = []string{"-isystem", w.path("a")}
+			w.misses(2)
+			if w.req.Options = nil; w.req.Backend == compiler.NVCC {
+				w.setenv("CPLUS_INCLUDE_PATH=a")
+				w.misses(2)
+			}
+		}},
+		{name: "ShadowedFromAWrappersDirectory", only: compiler.NVCC, prologue: "#include <h.h>", play: func(w *world) {
+			w.cfg.NVCC = testenv.WriteScript(w.t, w.path("site/nvcc"), "exec "+w.cfg.NVCC+" -I"+w.path("site")+` "$@"`)
+			w.define("a/h.h", 1)
+			w.compiles(1)
+			w.define("site/h.h", 2)
+			w.restart()
+			w.compiles(2)
+		}},
 		{name: "ShadowingOneThatTheToolkitIncludes", prologue: "#include <cuda/std/climits>\n#ifndef V\n#define V 1\n#endif", play: func(w *world) {
 			w.misses(1)
 			const name = "cuda/std/detail/__config"
@@ -84,7 +103,7 @@ func TestAChangedHeaderIsNeverServedStale(t *testing.T) {
 			w.hits(1)
 		}},
 		{name: "NamedByAMacro", prologue: "#define STR(x) #x\n#define NAME(x) STR(x.h)\n#include NAME(WHICH)", play: func(w *world) {
-			w.req.Defines = []string{"WHICH=tuned"}
+			w.req.Defines = lean("WHICH=tuned")
 			w.define("b/tuned.h", 1)
 			w.compiles(1)
 			w.define("a/tuned.h", 2)
@@ -142,7 +161,7 @@ func TestAChangedHeaderIsNeverServedStale(t *testing.T) {
 		{name: "InADirectoryNamedLikeAShellCommand", prologue: "#include <h.h>", play: func(w *world) {
 			const dir = "a b,'c' \"d\" $HOME #e `touch ran`"
 			w.req.Include = []string{dir}
-			w.req.Defines = []string{"TEXT=\"$(touch ran), `touch ran`\"", "SECOND(a,b)=b"}
+			w.req.Defines = lean("TEXT=\"$(touch ran), `touch ran`\"", "SECOND(a,b)=b")
 			w.write(dir+"/h.h", "#define V SECOND(0, sizeof TEXT)")
 			w.misses(len("$(touch ran), `touch ran`") + 1)
 			w.define(dir+"/h.h", 2)
@@ -174,7 +193,7 @@ func TestAChangedSettingIsNeverServedStale(t *testing.T) {
 			// nvcc would obey the undocumented INCLUDES, if it were passed on.
 			w.setenv("NVCC_PREPEND_FLAGS=", "SLURM_JOB_ID=7", "OMPI_COMM_WORLD_RANK=3", "TMPDIR="+w.t.TempDir(), "INCLUDES=-DV=4")
 			w.hits(1)
-			w.req.Defines = []string{"UNUSED"}
+			w.req.Defines = lean("UNUSED")
 			w.compiles(1)
 		}},
 		{name: "HostCompiler", only: compiler.NVCC, prologue: byDefault, play: func(w *world) {
@@ -293,6 +312,14 @@ func TestNothingMissesWithoutNeed(t *testing.T) {
 			w.rename("b", "longer")
 			w.req.Include = []string{"longer"}
 			w.misses(len("longer/h.h") + 1)
+		}},
+		{name: "UnlessTheOutputIsLTOIR", prologue: "#define V 1", play: func(w *world) {
+			w.req.Emit = compiler.LTOIR
+			w.compile()
+			moved := filepath.Join(w.t.TempDir(), "moved")
+			w.rename(".", moved)
+			w.req.Dir = moved
+			assert.Equal(w.t, compiler.Compiled, w.compile().Origin)
 		}},
 		{name: "UnlessTheOutputHasLineInformation", prologue: "#define V 1", play: func(w *world) {
 			w.req.Options, w.req.File = []string{"-lineinfo"}, w.path("src/k.cu")

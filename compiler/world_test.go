@@ -33,6 +33,9 @@ func newWorld(t *testing.T, cfg compiler.Config, backend compiler.Backend, prolo
 	w := &world{t: t, cfg: cfg, req: compiler.Request{
 		Dir: t.TempDir(), File: "src/k.cu", Include: []string{"a", "b"}, Arch: arch, Backend: backend, Emit: compiler.PTX,
 	}}
+	if !strings.Contains(prologue, "<cuda") {
+		w.req.Defines = lean()
+	}
 	w.write("src/k.cu", fmt.Sprintf("// %s\n%s\n%s", t.Name(), prologue, storeKernel))
 	return w
 }

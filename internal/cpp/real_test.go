@@ -135,7 +135,11 @@ func toolkitDisk(t testing.TB, nvcc, source string) (d *disk, roots []string) {
 
 func TestWalkCoversWhatNVCCReadsWithoutDoubt(t *testing.T) {
 	t.Parallel()
-	for _, toolkit := range []string{"cuda13", "cuda12"} {
+	toolkits := []string{"cuda13"}
+	if testenv.Long() {
+		toolkits = append(toolkits, "cuda12")
+	}
+	for _, toolkit := range toolkits {
 		t.Run(toolkit, func(t *testing.T) {
 			t.Parallel()
 			nvcc := filepath.Join(testenv.Prefix(t, toolkit), "bin", "nvcc")

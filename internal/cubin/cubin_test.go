@@ -111,16 +111,20 @@ func TestCutImagesAreRefused(t *testing.T) {
 }
 
 func TestNoDamagedByteCausesAPanic(t *testing.T) {
+	stride := 23
+	if testenv.Long() {
+		stride = 1
+	}
 	for _, image := range golden(t) {
 		refused := 0
-		for i := range image {
+		for i := 0; i < len(image); i += stride {
 			image[i] ^= 0xff
 			if _, err := cubin.Parse(image); err != nil {
 				refused++
 			}
 			image[i] ^= 0xff
 		}
-		assert.Greater(t, refused, 100)
+		assert.Greater(t, refused, 100/stride)
 	}
 }
 
