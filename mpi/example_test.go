@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
 
 	"github.com/kernelc/kernelc/mpi"
 )
@@ -12,7 +13,9 @@ func ExampleInit() {
 	ctx := context.Background()
 	job, err := mpi.Init(ctx, mpi.Config{})
 	if err != nil {
-		log.Fatal(err)
+		log.Print(err)
+		mpi.Abandon(1)
+		os.Exit(1)
 	}
 	world := job.World()
 

@@ -128,3 +128,22 @@ func (j *Job) stop(ctx context.Context) error {
 func (j *Job) Abort(status int) error {
 	return j.do(func() error { return j.lib.call(j.lib.abort, j.lib.world, uintptr(status)) })
 }
+
+// Abandon is [Job.Abort] for a rank that has no Job, because [Init] failed or
+// was not reached. Report the reason first, and exit afterwards. Merely to exit
+// would leave the other ranks in Init for ever under MPICH's launcher, and can
+// hang that of Open MPI 5.
+func Abandon(status int) {
+	process.Lock()
+	defer process.Unlock()
+	by := detectLauncher(os.Getenv)
+	if !by.strict || process.finalized {
+		return
+	}
+	// MPICH's launcher drops output that it has not yet passed on, and Open MPI's
+	// cannot end a job while a rank is connecting to it.
+	time.Sleep(time.Second)
+	if fd, err := strconv.Atoi(os.Getenv("PMI_FD")); err == nil && by.family == MPICH {
+		_, _ = unix.Write(fd, fmt.Appendf(nil, "cmd=abort exitcode=%d\n", status))
+	}
+}

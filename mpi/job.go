@@ -32,6 +32,8 @@ type Config struct {
 
 	chunk       int  // replaces defaultChunk in tests
 	threadLevel *int // caps the thread level in tests
+
+	_ [0]func() // leaves room for fields that cannot be compared
 }
 
 // defaultChunk is the most bytes that one of MPI's int counts is used for.
@@ -60,7 +62,8 @@ type Job struct {
 // the job must call it. The context cannot interrupt MPI_Init itself.
 //
 // The error is [ErrNotFound] without a usable library, and a [*MismatchError]
-// if the library cannot take part in the launcher's job.
+// if the library cannot take part in the launcher's job. Report it, and then
+// call [Abandon], since other ranks may be waiting for this one.
 func Init(ctx context.Context, cfg Config) (*Job, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err

@@ -248,6 +248,25 @@ func TestAbortEndsRanksThatAreWaiting(t *testing.T) {
 	})
 }
 
+func TestARankThatCannotStartEndsThoseThatWaitForIt(t *testing.T) {
+	mpitest.EachFamily(t, func(t *testing.T, l mpitest.Launcher) {
+		if l.IsOpenMPI() && !testenv.Long() {
+			t.Skip("on a loaded machine its launcher can still hang; set KERNELC_TEST_LONG=1")
+		}
+		result := l.Try(t, mpitest.Job{Ranks: 2}, func(t *testing.T) {
+			if mpitest.Rank() == 0 {
+				start(t, config())
+			}
+			_, err := mpi.Init(t.Context(), mpi.Config{Library: "/nowhere/libmpi.so"})
+			fmt.Fprintln(os.Stderr, err)
+			mpi.Abandon(7)
+			os.Exit(7)
+		})
+		assert.Equal(t, 7, result.ExitCode, result)
+		assert.Contains(t, result.Stderr, "/nowhere/libmpi.so")
+	})
+}
+
 func TestACancelledCollectiveBreaksTheCommunicatorAndExitEndsTheJob(t *testing.T) {
 	mpitest.EachFamily(t, func(t *testing.T, l mpitest.Launcher) {
 		result := l.Try(t, mpitest.Job{Ranks: 2}, func(t *testing.T) {
