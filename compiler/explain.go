@@ -124,16 +124,27 @@ func (c *Compiler) changesSince(ctx context.Context, q *query, e *entry) []Chang
 	}
 	changes := requestChanges(q.plan, e, was)
 	if q.tc != nil && q.Backend == e.artifact.Backend {
-		changes = append(changes, fileChanges(ReasonToolchain, was.programs, q.tc.programFiles(), func(f File) string { return f.Role })...)
-		changes = append(changes, listChanges(ReasonToolchain, "setting ", was.settings, q.tc.Settings)...)
-		if e.toolchain == q.tc.id && !c.sameToolchain(ctx, q, e) {
-			changes = append(changes, c.headerChanges(ReasonToolchain, e.system, q.tc.system.Place())...)
-		}
+		changes = append(changes, c.toolchainChanges(ctx, q, e, was)...)
 	}
 	if sum, ok := c.userSum(ctx, q, e); !ok || sum != e.user.Sum {
 		changes = append(changes, c.headerChanges(ReasonHeader, e.user, q.place)...)
 	}
 	return changes
+}
+
+// toolchainChanges names the programs that changed, or else their settings, or
+// else their headers. Another release differs in dozens of the latter.
+func (c *Compiler) toolchainChanges(ctx context.Context, q *query, e *entry, was *provenance) []Change {
+	if changes := fileChanges(ReasonToolchain, was.programs, q.tc.programFiles(), func(f File) string { return f.Role }); changes != nil {
+		return changes
+	}
+	if e.toolchain != q.tc.id {
+		return listChanges(ReasonToolchain, "setting ", was.settings, q.tc.Settings)
+	}
+	if c.sameToolchain(ctx, q, e) {
+		return nil
+	}
+	return c.headerChanges(ReasonToolchain, e.system, q.tc.system.Place())
 }
 
 func (c *Compiler) headerChanges(reason Reason, o inputs.Observation, p *inputs.Place) (changes []Change) {

@@ -306,6 +306,14 @@ func TestNothingMissesWithoutNeed(t *testing.T) {
 			w.req.Dir, w.req.File, w.req.Include, w.req.Options = moved, "src/k.cu", nil, []string{"-Ib"}
 			w.hits(1)
 		}},
+		{name: "GivenTheToolkitsOwnDirectory", prologue: "#define V 1", play: func(w *world) {
+			w.compiles(1)
+			own := filepath.Dir(toolkitHeader(w.t, testenv.Toolkit(w.t), "cuda_fp16.h"))
+			w.setenv("CPATH=" + own) // as environment modules do
+			w.hits(1)
+			w.req.Include = append(w.req.Include, own)
+			w.hits(1)
+		}},
 		{name: "UnlessTheOutputHoldsItsPaths", prologue: "#include <h.h>\n#define V sizeof(where)", play: func(w *world) {
 			w.write("b/h.h", "constexpr char where[] = __FILE__;")
 			w.misses(len("b/h.h") + 1)

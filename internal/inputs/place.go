@@ -153,10 +153,15 @@ func (p *Place) ID() wire.Digest {
 	return w.Sum()
 }
 
-// Seen returns the toolchain's sum as seen from this place. Naming one of the
-// toolchain's directories can change the order in which they are searched.
+// reorders reports whether the place names directories of the toolchain in a way
+// that can change their order. CPATH cannot, and nor can -I with the first of them.
+func (p *Place) reorders() bool {
+	return slices.ContainsFunc(p.named, func(d namedDir) bool { return d.zone > zonePath || d.zone < zonePath && d.index > 0 })
+}
+
+// Seen returns the toolchain's sum as seen from this place.
 func (p *Place) Seen(systemSum wire.Digest) wire.Digest {
-	if len(p.named) == 0 {
+	if !p.reorders() {
 		return systemSum
 	}
 	w := wire.Labelled("named")
