@@ -34,6 +34,8 @@ type DirConfig struct {
 
 	// Logger is told whom Lock waits for. Nil discards.
 	Logger *slog.Logger
+
+	_ [0]func() // leaves room for fields that cannot be compared
 }
 
 // A Dir is a Store and a Locker in a directory, with one file for each record.

@@ -32,6 +32,8 @@ type SlotsConfig struct {
 	// LockWait and Logger are as in DirConfig.
 	LockWait time.Duration
 	Logger   *slog.Logger
+
+	_ [0]func() // leaves room for fields that cannot be compared
 }
 
 // Slots caps how many compiles run at once on a node, across processes. Slots

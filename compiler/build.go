@@ -120,7 +120,7 @@ func newEntry(ctx context.Context, q *query, scan *inputs.Scan, out *cuda.Output
 		Image: out.Image, Symbols: out.Symbols, Kernels: kernelsOf(out), Log: out.Log, HoldsPaths: userPins != 0,
 	}}
 	e.user, e.system = scan.Observe(ctx, userPins, systemPins)
-	e.system.Sum = q.place.Seen(e.system.Sum)
+	e.system.Sum = q.seen(e.system.Sum)
 
 	p := provenance{label: q.Label, job: q.Job, files: textsOf(&q.Job), programs: q.tc.programFiles(), settings: q.tc.Settings}
 	for _, h := range headers {

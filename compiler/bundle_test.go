@@ -93,6 +93,19 @@ func TestABundleServesAMovedTreeAndStillChecksItsHeaders(t *testing.T) {
 	assert.Zero(t, nothing.Len())
 }
 
+func TestAKeptSourceElsewhereMissesOnlyWhereItCanBeCompiledAgain(t *testing.T) {
+	t.Parallel()
+	req := storeRequest(compiler.NVRTC, 1)
+	req.Options = []string{"-lineinfo"}
+	c := open(t, newConfig(t))
+	built := compile(t, c, req)
+	assert.Equal(t, built.Key, compile(t, open(t, offline(t, export(t, c))), req).Key)
+
+	cfg := newConfig(t)
+	cfg.CacheDir = offline(t, export(t, c)).CacheDir
+	assert.Contains(t, string(compile(t, open(t, cfg), req).Image), cfg.CacheDir)
+}
+
 func TestABundleIsImportedWholeOrNotAtAll(t *testing.T) {
 	t.Parallel()
 	c := open(t, newConfig(t))

@@ -183,7 +183,7 @@ func requestChanges(p *plan, e *entry, was *provenance) []Change {
 		listChanges(ReasonOptions, "-include ", was.job.Forced, p.Job.Forced),
 		listChanges(ReasonOptions, "--name ", was.job.Names, p.Job.Names))
 	if len(changes) == 0 {
-		changes = []Change{{ReasonMoved, "the source", "is given another way, or kept elsewhere for debuggers"}}
+		changes = []Change{{ReasonMoved, "the source", "is given another way"}}
 	}
 	return changes
 }

@@ -89,7 +89,19 @@ func (c *Compiler) sameToolchain(ctx context.Context, q *query, e *entry) bool {
 		return false
 	}
 	sum, err := c.systemSum(ctx, q.tc, e.system.Recipe)
-	return err == nil && q.place.Seen(sum) == e.system.Sum
+	return err == nil && q.seen(sum) == e.system.Sum
+}
+
+// seen returns the toolchain's sum as an entry of this query holds it. The path
+// of a kept source is a part, so that under Config.CacheOnly any will do.
+func (q *query) seen(systemSum wire.Digest) wire.Digest {
+	if systemSum = q.place.Seen(systemSum); q.Job.SourcePath == "" {
+		return systemSum
+	}
+	w := wire.Labelled("kept")
+	w.Digest(systemSum)
+	w.String(q.Job.SourcePath)
+	return w.Sum()
 }
 
 // matches yields the entries on a shelf that are right for a query.

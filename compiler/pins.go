@@ -33,7 +33,7 @@ func pinsOf(q *query, usesPath bool, headers []inputs.Header, image []byte) (use
 	}
 	if len(paths) > 0 && (debug || usesPath || slices.ContainsFunc(paths, func(p string) bool { return holds(lastElement(p)) })) {
 		user = inputs.PinPaths
-		if (debug || !searchable) && slices.ContainsFunc(paths, func(p string) bool { return !path.IsAbs(p) }) {
+		if (debug || q.Job.Format == LTOIR) && slices.ContainsFunc(paths, func(p string) bool { return !path.IsAbs(p) }) {
 			user |= inputs.PinWorkDir
 		}
 	}

@@ -293,7 +293,7 @@ func (c *Compiler) seal(p *plan) {
 	w.Strings(job.Archs)
 	w.String(job.Name)
 	w.Bool(job.File != "")
-	w.String(job.SourcePath)
+	w.Bool(job.SourcePath != "") // the path itself counts with the toolchain's
 	w.Digest(sha256.Sum256(job.Source))
 	w.Digest(digestHeaders(job.Headers))
 	for _, list := range [][]string{job.Defines, job.Forced, job.Options, job.Names} {

@@ -100,6 +100,7 @@ func (w *rankWorker) taskFor(ctx context.Context, req Request) (task collective.
 	}
 	id := wire.Labelled("task")
 	id.Digest(p.ID)
+	id.String(p.Job.SourcePath)
 	id.Digest(w.c.tracker.Survey(&p.Job, w.c.newQuery(p, nil).place).Digest())
 	// Only a leader can tell whether these are its toolchain's, or another's that
 	// hides it and may hide the rank's own headers too.

@@ -14,6 +14,8 @@ import (
 type VerifyOptions struct {
 	// Recompile also rebuilds each entry whose inputs are still there, and compares.
 	Recompile bool
+
+	_ [0]func() // leaves room for fields that cannot be compared
 }
 
 // A Verification is what Verify found.

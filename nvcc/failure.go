@@ -57,6 +57,8 @@ func (w *workspace) failure(r result, command string) error {
 		e := &cuda.CompileError{Name: w.name(), Diagnostics: diagnostics, Log: r.output, Command: command}
 		if said(": No such file or directory", "' file not found") {
 			e.Hint = "add the header's directory with -I"
+		} else if said("null character(s) ignored", "UTF-16") {
+			e.Hint = "a file seems to be UTF-16; save it as UTF-8"
 		}
 		return e
 	}

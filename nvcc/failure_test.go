@@ -34,6 +34,9 @@ func TestUnrelatedFailuresLookDifferent(t *testing.T) {
 	missing := failure[*cuda.CompileError](t, realToolchain(t), textJob(t, cuda.Cubin, `#include "absent.h"`))
 	assert.Regexp(t, `(?s)kernel.cu:1.*absent.h.*command: .*nvcc -cubin -arch=sm_90 kernel.cu\nhint: .*-I`, missing.Error())
 
+	wide := failure[*cuda.CompileError](t, realToolchain(t), textJob(t, cuda.Cubin, "\xff\xfei\x00n\x00t\x00"))
+	assert.Contains(t, wide.Hint, "UTF-16")
+
 	future := "NVCC_CCBIN=" + testenv.WriteScript(t, t.TempDir()+"/g++", `exec gcc -U__GNUC__ -D__GNUC__=99 "$@"`)
 	unsupported := failure[*cuda.ToolchainError](t, identify(t, testenv.NVCC(t), future), job, future)
 	assert.Regexp(t, `(?s)host compiler.*unsupported GNU version.*command: .*hint: .*NVCC_CCBIN`, unsupported.Error())
