@@ -7,8 +7,10 @@ import (
 	"io/fs"
 	"maps"
 	"path"
+	"slices"
 	"strings"
 
+	"github.com/kernelc/kernelc/internal/cmdline"
 	"github.com/kernelc/kernelc/internal/cpp"
 )
 
@@ -18,7 +20,7 @@ func inline(req Request) (Request, error) {
 	if req.FS == nil {
 		return req, nil
 	}
-	e := &embedded{fsys: req.FS, given: req.Headers, taken: map[string]string{}, home: "."}
+	e := &embedded{fsys: req.FS, given: req.Headers, taken: map[string]string{}, home: ".", strayed: len(req.Headers) > 0}
 	file := path.Clean(req.File)
 	if req.File != "" {
 		if req.Source != "" {
@@ -30,11 +32,15 @@ func inline(req Request) (Request, error) {
 		}
 		req.Source, req.File, req.Name, e.home = text+"\n", "", cmp.Or(req.Name, path.Base(file)), path.Dir(file)
 	}
+	options, _ := cmdline.Split(req.Options) // planning reports an incomplete option
 	roots := []cpp.File[string]{
-		{ID: "", Unit: cpp.Defines(req.Defines)},
+		{ID: "", Unit: cpp.Defines(slices.Concat(req.Defines, options.Defines, cmdline.HostDefines(options.Rest)))},
 		{ID: file, Unit: cpp.Parse([]byte(req.Source))},
 	}
-	if doubts := cpp.Walk(roots, e.open); len(doubts) > 0 {
+	for _, name := range options.Forced {
+		roots = append(roots, e.open("", cpp.Ref{Name: name})...)
+	}
+	if doubts := cpp.Walk(roots, e.open); len(doubts) > 0 || len(options.OptionFiles) > 0 {
 		e.takeAll()
 	}
 	if e.err != nil {
@@ -60,7 +66,7 @@ type embedded struct {
 	given, taken map[string]string
 	size         int
 	// home is the source's directory. It can serve as the root of the headers
-	// unless a reference strayed from it.
+	// unless a reference strayed from it, or given headers have their own root.
 	home    string
 	strayed bool
 	err     error

@@ -124,6 +124,30 @@ func TestEmbeddedKernelsIncludeOneAnother(t *testing.T) {
 	})
 }
 
+func TestHeadersAndOptionsReachIntoAnEmbeddedTree(t *testing.T) {
+	t.Parallel()
+	c := open(t, newConfig(t))
+	files := fstest.MapFS{
+		"kernels/plain.cu": {Data: []byte("#include \"v.h\"\n" + storeKernel)},
+		"kernels/named.cu": {Data: []byte("#include WHICH\n" + storeKernel)},
+		"kernels/bare.cu":  {Data: []byte(storeKernel)},
+		"kernels/v.h":      {Data: []byte("#define V 1")},
+	}
+	for name, test := range map[string]struct {
+		req  compiler.Request
+		want int
+	}{
+		"a header that replaces a file": {compiler.Request{File: "kernels/plain.cu", Headers: map[string]string{"kernels/v.h": "#define V 2"}}, 2},
+		"a namesake at the root":        {compiler.Request{File: "kernels/plain.cu", Headers: map[string]string{"v.h": "#define V 2"}}, 1},
+		"a define among the options":    {compiler.Request{File: "kernels/named.cu", Options: []string{`-DWHICH="v.h"`}}, 1},
+		"a forced header":               {compiler.Request{File: "kernels/bare.cu", Options: []string{"-include", "kernels/v.h"}}, 1},
+	} {
+		req := test.req
+		req.FS, req.Arch, req.Backend, req.Emit = files, arch, compiler.NVRTC, compiler.PTX
+		assert.Equal(t, test.want, storedValue(t, compile(t, c, req)), name)
+	}
+}
+
 func TestKernelsOnCUBAndStandardHeadersNeedNoIncludePathAndHit(t *testing.T) {
 	bothBackends(t, func(t *testing.T, b *kernelBench) {
 		req := b.request("")

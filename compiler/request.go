@@ -66,7 +66,9 @@ type Request struct {
 	// Headers are files in memory, by slash-separated relative path. They are
 	// searched before Include.
 	Headers map[string]string
-	// FS holds more of them, as an embed.FS does. Headers take precedence.
+	// FS holds more of them, as an embed.FS does. Headers take precedence. Only
+	// the files that text in memory or an option names are taken from it, so one
+	// that only a header on disk includes belongs in Headers.
 	FS fs.FS
 }
 
