@@ -8,8 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelc/kernelc/cuda"
 	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/cuda"
 )
 
 const defaultToolkit = "/usr/local/cuda"

@@ -5,6 +5,7 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"errors"
+
 	"github.com/kernelc/kernelc/cuda"
 )
 

@@ -2,10 +2,11 @@ package nvcc
 
 import (
 	"fmt"
-	"github.com/kernelc/kernelc/cuda"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/kernelc/kernelc/cuda"
 )
 
 // instantiations returns the text to append to a source so that it instantiates

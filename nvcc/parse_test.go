@@ -4,8 +4,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kernelc/kernelc/cuda"
 	"github.com/stretchr/testify/assert"
+
+	"github.com/kernelc/kernelc/cuda"
 )
 
 func TestDependenciesAreUnescaped(t *testing.T) {

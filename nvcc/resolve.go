@@ -5,12 +5,13 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"github.com/kernelc/kernelc/cuda"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/kernelc/kernelc/cuda"
 )
 
 // Resolution says what an nvcc runs at this moment.

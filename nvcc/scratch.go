@@ -3,13 +3,14 @@ package nvcc
 import (
 	"errors"
 	"fmt"
-	"github.com/kernelc/kernelc/cuda"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/cuda"
 )
 
 const scratchPrefix = "kernelc-nvcc-"

@@ -16,8 +16,9 @@ import (
 	"time"
 
 	"github.com/kballard/go-shellquote"
-	"github.com/kernelc/kernelc/cuda"
 	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/cuda"
 )
 
 // supervisor runs a command as the leader of a process group. Its arguments are

@@ -15,10 +15,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kernelc/kernelc/cuda"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/cuda"
 )
 
 const childVariable = "KERNELC_TEST_CHILD"

@@ -2,9 +2,10 @@ package nvcc
 
 import (
 	"context"
-	"github.com/kernelc/kernelc/cuda"
 	"slices"
 	"strings"
+
+	"github.com/kernelc/kernelc/cuda"
 )
 
 // checkWrapper returns ErrSwitched if a compile ran something other than what t

@@ -3,7 +3,6 @@ package nvrtc
 import (
 	"cmp"
 	"fmt"
-	"github.com/kernelc/kernelc/cuda"
 	"iter"
 	"os"
 	"path/filepath"
@@ -11,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/kernelc/kernelc/cuda"
 )
 
 // A Toolchain is an NVRTC on disk. It is plain data.

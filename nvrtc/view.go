@@ -11,8 +11,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/kernelc/kernelc/cuda"
 	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/cuda"
 )
 
 // The files that exist only in a view. Their names are the same in every process,
