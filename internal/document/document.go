@@ -76,6 +76,9 @@ func Errorf(line int, format string, args ...any) error {
 
 // Parse reads text that Decode has produced. Its errors are of type *Error.
 func Parse(text string) (*Node, error) {
+	if strings.Contains(text, "\x00") {
+		return nil, Errorf(0, "this is not a text file")
+	}
 	// YAML is only nearly a superset of JSON: it refuses tabs and surrogate pairs.
 	if bare := withoutCommentLines(text); json.Valid([]byte(bare)) {
 		return parseJSON(bare)
@@ -84,13 +87,16 @@ func Parse(text string) (*Node, error) {
 }
 
 // SyntaxError returns the error for a parser's complaint about a line, or for
-// the invisible character near it that is the real cause.
+// what came along with pasted text, if that is the real cause.
 func SyntaxError(text string, line int, complaint string) error {
 	number := 0
 	for content := range strings.Lines(text) {
 		number++
-		code, _, _ := strings.Cut(content, "#")
-		if strings.Contains(code, "\u00a0") && number >= line-1 && number <= line+1 {
+		switch code, _, _ := strings.Cut(content, "#"); {
+		case number < line-1 || number > line+1:
+		case strings.HasPrefix(code, "```"):
+			return Errorf(number, "this line is the fence of a Markdown code block; remove it")
+		case strings.Contains(code, "\u00a0"):
 			return Errorf(number, "this line has a no-break space (U+00A0), as text copied from a web page does; use a plain space")
 		}
 	}

@@ -101,6 +101,8 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		"a: 1\nb: [1, 2\n":           ": not valid YAML or JSON",
 		"a: 1\n---\nb: 2\n":          ":2: a second document",
 		"a: 1\nb: !defined(X)\n":     ":2: YAML takes !defined(X) for a tag",
+		"```yaml\na: 1\n```\n":       ":1: this line is the fence",
+		"\x7fELF\x02\x00\u00a0\x01":  ": this is not a text file",
 		"a: 1\nb:\u00a02\nc: 3\n":    ":2: this line has a no-break space",
 		"a: &loop [1, *loop]\n":      ":1: alias *loop contains itself",
 		"a: {<<: 1}\n":               ":1: << merges a mapping",
