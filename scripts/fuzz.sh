@@ -5,8 +5,14 @@ set -euo pipefail
 
 duration=$1
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-grep -rEo --include='*_test.go' --exclude-dir=vendor --exclude-dir='.?*' '^func Fuzz\w+' . | sort |
-	while IFS=': ' read -r file _ target; do
-		echo "== $target in $(dirname "$file")"
-		go test -run='^$' -fuzz="^$target\$" -fuzztime="$duration" "$(dirname "$file")"
-	done
+failed=()
+while IFS=': ' read -r file _ target; do
+	package=$(dirname "$file")
+	echo "== $target in $package"
+	go test -run='^$' -fuzz="^$target\$" -fuzztime="$duration" "$package" || failed+=("$package:$target")
+done < <(grep -rEo --include='*_test.go' --exclude-dir=vendor --exclude-dir='.?*' '^func Fuzz\w+' . | sort)
+
+if ((${#failed[@]})); then
+	echo "fuzz.sh: failed: ${failed[*]}" >&2
+	exit 1
+fi
