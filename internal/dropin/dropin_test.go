@@ -142,6 +142,11 @@ func TestAVariableThatTheWrapperReadsIsHonoured(t *testing.T) {
 	}
 }
 
+func TestAVariableThatMovesGCCsOwnHeadersIsHonoured(t *testing.T) {
+	t.Parallel()
+	newNode(t).same(kernelProject(t), []string{"-E", "-arch=sm_90", "k.cu"}, "GCC_ROOT="+t.TempDir())
+}
+
 func TestTheVersionSurvivesAWrapperThatLosesIt(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
