@@ -43,6 +43,8 @@ type Config struct {
 	MaxSize int64
 	// Logger hears of evictions and of the database's warnings. Nil discards.
 	Logger *slog.Logger
+
+	_ [0]func() // leaves room for fields that cannot be compared
 }
 
 // A Store is an open database.

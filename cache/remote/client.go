@@ -31,6 +31,8 @@ type Config struct {
 	Notes cache.Store
 	// Logger hears for whom Lock waits; failures are returned, not logged. Nil discards.
 	Logger *slog.Logger
+
+	_ [0]func() // leaves room for fields that cannot be compared
 }
 
 // A Client is a [cache.Store] and a [cache.Locker] on an HTTP server.
@@ -148,6 +150,8 @@ func (c *Client) refusal(status int) error {
 	switch {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return fmt.Errorf("%s refused the token (HTTP %d); set KERNELC_REMOTE_TOKEN to one from the server's token file", c.shown, status)
+	case status == http.StatusBadRequest && strings.HasPrefix(c.base, "http:"):
+		return fmt.Errorf("%s answered HTTP 400; if the server has TLS, start KERNELC_REMOTE with https://", c.shown)
 	case status/100 == 3:
 		return fmt.Errorf("%s redirects (HTTP %d), which could give the token away; set KERNELC_REMOTE to the final address", c.shown, status)
 	default:

@@ -12,9 +12,8 @@ import (
 
 const (
 	shortestOutage = time.Minute
-	// For suspectFor after a stall, a server gets only a glance to answer.
-	suspectFor = 5 * time.Minute
-	glance     = 100 * time.Millisecond
+	// glance is the wait for a server on which another process has just stalled.
+	glance = 250 * time.Millisecond
 )
 
 // An outage is a failure that later calls repeat without asking the server.
@@ -57,7 +56,7 @@ func (s *suspicion) stands(ctx context.Context) bool {
 	s.read.Do(func() {
 		text, _ := s.notes.Get(ctx, s.key()) // usually there is none
 		if at, err := time.Parse(time.RFC3339, string(text)); err == nil && at.Before(time.Now()) {
-			s.until.Store(at.Add(suspectFor).UnixNano())
+			s.until.Store(at.Add(shortestOutage).UnixNano())
 		}
 	})
 	return time.Now().UnixNano() < s.until.Load()

@@ -3,6 +3,7 @@ package remote
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -83,7 +84,11 @@ func (c *Client) do(ctx context.Context, req request) (reply, error) {
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapper.Err
 	}
-	return reply{}, c.fail(fmt.Errorf("cannot reach %s: %w; check the server, or unset KERNELC_REMOTE", c.shown, err))
+	advice := "check the server, or unset KERNELC_REMOTE"
+	if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
+		advice = "name the certificate of the site's authority in SSL_CERT_FILE"
+	}
+	return reply{}, c.fail(fmt.Errorf("cannot reach %s: %w; %s", c.shown, err, advice))
 }
 
 func (c *Client) exchange(ctx context.Context, req request, watchdog *time.Timer) (reply, error) {

@@ -111,6 +111,11 @@ func TestItServesHTTPSAndTheClientChecksTheCertificate(t *testing.T) {
 
 	_, err := d.client(t, d.token(t)).Get(t.Context(), keyOf("k"))
 	assert.ErrorAs(t, err, new(*tls.CertificateVerificationError))
+	assert.ErrorContains(t, err, "SSL_CERT_FILE")
+
+	d.url = strings.Replace(d.url, "https", "http", 1)
+	_, err = d.client(t, d.token(t)).Get(t.Context(), keyOf("k"))
+	assert.ErrorContains(t, err, "with https://")
 }
 
 // newCertificate writes a self-signed certificate for loopback.
