@@ -39,7 +39,21 @@ usage, settings or manifest; 3 the machine lacks a toolchain, MPI or a GPU.`,
 		a.nvccCommand(),
 		a.versionCommand(),
 	)
+	adoptCompletion(root)
 	return root
+}
+
+// adoptCompletion makes cobra's own command like the others: it gets examples,
+// and an unknown shell is wrong usage.
+func adoptCompletion(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	cmd, _, _ := root.Find([]string{"completion"})
+	cmd.Args, cmd.RunE = cobra.ArbitraryArgs, needSubcommand
+	cmd.Example = "  kernelc completion bash >~/.local/share/bash-completion/completions/kernelc"
+	for _, shell := range cmd.Commands() {
+		shell.Args = exactly()
+		shell.Example = "  " + shell.CommandPath()
+	}
 }
 
 // misuse is the error for a command line that is wrong in itself.

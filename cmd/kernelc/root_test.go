@@ -45,7 +45,7 @@ func TestManualNamesEveryCommandAndFlag(t *testing.T) {
 	require.NoError(t, err)
 	manual := string(data)
 	eachCommand(new(app).rootCommand(), func(cmd *cobra.Command) {
-		assert.Contains(t, manual, "`"+cmd.Name())
+		assert.True(t, strings.Contains(manual, "`"+cmd.Name()), cmd.CommandPath()) //nolint:testifylint // Contains would print the manual.
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 			named := strings.Contains(manual, "--"+flag.Name) || flag.Shorthand != "" && strings.Contains(manual, "`-"+flag.Shorthand)
 			assert.True(t, named || flag.Hidden, "%s --%s", cmd.CommandPath(), flag.Name)
