@@ -35,7 +35,9 @@ func (s *session) join(ctx context.Context, library string) error {
 		}
 	}
 	if err != nil {
-		return &compiler.ToolchainError{Problem: fmt.Sprintf("on %s: %v", host, err)}
+		s.printError(&compiler.ToolchainError{Problem: fmt.Sprintf("on %s: %v", host, err)})
+		mpi.Abandon(int(statusMachine))
+		return statusMachine
 	}
 	s.job = &job{mpi: started, world: started.World(), host: host}
 	var node *mpi.Comm
@@ -52,6 +54,14 @@ func (j *job) bcast(ctx context.Context, data []byte) []byte {
 		data, j.broken = j.world.Bcast(context.WithoutCancel(ctx), data, 0)
 	}
 	return data
+}
+
+// agreeOn ends a job whose ranks run different commands. Their collective calls
+// would not match, and each would wait for the other.
+func (j *job) agreeOn(ctx context.Context, command string) {
+	if first := j.bcast(ctx, []byte(command)); j.broken == nil && string(first) != command {
+		j.broken = fmt.Errorf("this rank runs kernelc %s, but rank 0 does not; give all ranks the same command", command)
+	}
 }
 
 // gather returns every rank's value on rank 0, and nothing on the others.

@@ -42,6 +42,9 @@ func (a *app) collective(cmd *cobra.Command, opts *sessionOptions, usage string,
 		if err != nil {
 			return errors.Join(misused, err)
 		}
+		if s.job != nil {
+			s.job.agreeOn(cmd.Context(), cmd.Name())
+		}
 		s.fail(misused)
 		return s.close(cmd.Context(), run(cmd.Context(), s, args))
 	}
