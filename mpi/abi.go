@@ -32,6 +32,7 @@ type rawStatus struct {
 // constants holds what mpi.h would have defined.
 type constants struct {
 	world, self, byteType, infoNull, errorsReturn handle
+	float64Type, int64Type, sum, min, max         handle
 
 	anySource, anyTag                int
 	typeShared                       int
@@ -45,12 +46,14 @@ func constantsOf(abi ABI, so *dl.Library) (constants, error) {
 	case MPICH:
 		return constants{
 			world: 0x44000000, self: 0x44000001, byteType: 0x4c00010d, infoNull: 0x1c000000, errorsReturn: 0x54000001,
+			float64Type: 0x4c00080b, int64Type: 0x4c00083a, sum: 0x58000003, min: 0x58000002, max: 0x58000001,
 			anySource: -2, anyTag: -1, typeShared: 1,
 			threadSerialized: 2, threadMultiple: 3, sourceField: 2, handleSize: 4,
 		}, nil
 	case Standard:
 		return constants{
 			world: 0x101, self: 0x102, byteType: 0x247, infoNull: 0x130, errorsReturn: 0x143,
+			float64Type: 0x214, int64Type: 0x258, sum: 0x21, min: 0x22, max: 0x23,
 			anySource: -1, anyTag: -2, typeShared: 221,
 			threadSerialized: 2048, threadMultiple: 4096, handleSize: 8,
 		}, nil
@@ -65,6 +68,11 @@ func constantsOf(abi ABI, so *dl.Library) (constants, error) {
 			"ompi_mpi_byte":          &c.byteType,
 			"ompi_mpi_info_null":     &c.infoNull,
 			"ompi_mpi_errors_return": &c.errorsReturn,
+			"ompi_mpi_double":        &c.float64Type,
+			"ompi_mpi_int64_t":       &c.int64Type,
+			"ompi_mpi_op_sum":        &c.sum,
+			"ompi_mpi_op_min":        &c.min,
+			"ompi_mpi_op_max":        &c.max,
 		} {
 			if err := so.Bind(map[string]*uintptr{name: h}); err != nil {
 				return c, err

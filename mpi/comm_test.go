@@ -59,6 +59,7 @@ var behaviours = []struct {
 	{"receives match in the order they were posted", testReceiveOrder},
 	{"a short buffer is an error and no overrun", testTruncation},
 	{"collectives take any lengths", testCollectives},
+	{"numbers are reduced", testAllreduce},
 	{"a barrier waits for the last rank", testBarrier},
 	{"split groups and orders ranks", testSplit},
 	{"goroutines work side by side", testGoroutines},
@@ -92,6 +93,22 @@ func TestCommunicatorsAcrossNodesAtTheLowestThreadLevel(t *testing.T) {
 	mpitest.EachFamily(t, func(t *testing.T, l mpitest.Launcher) {
 		l.Spawn(t, mpitest.Job{Ranks: 4, Nodes: 2}, func(t *testing.T) { testBehaviours(t, config().WithThreadSingle()) })
 	})
+}
+
+func testAllreduce(t *testing.T, c *mpi.Comm) {
+	n := int64(c.Size())
+	for op, want := range slices.All([]int64{n * (n + 1) / 2, 1, n}) {
+		op := []mpi.Op{mpi.Sum, mpi.Min, mpi.Max}[op]
+		long := slices.Repeat([]int64{int64(c.Rank()+1) << 40}, testChunk)
+		ints, err := mpi.Allreduce(t.Context(), c, op, long...)
+		require.NoError(t, err)
+		assert.True(t, slices.Equal(slices.Repeat([]int64{want << 40}, testChunk), ints), op)
+		floats, err := mpi.Allreduce(t.Context(), c, op, float64(c.Rank()+1)/4)
+		require.NoError(t, err)
+		assert.Equal(t, []float64{float64(want) / 4}, floats, op)
+	}
+	_, err := mpi.Allreduce(t.Context(), c, "product", 1.0)
+	assert.ErrorContains(t, err, "product")
 }
 
 func neighbours(c *mpi.Comm) (left, right int) {

@@ -29,6 +29,7 @@ type library struct {
 	commRank, commSize, commIdup, commSplit, commSplitType, commFree function
 	isend, irecv, iprobe, test, getLength                            function
 	ibarrier, ibcast, igather, iscatter, iallgather, iallgatherv     function
+	iallreduce                                                       function
 	typeContiguous, typeStruct, typeCommit, typeFree                 function
 }
 
@@ -87,6 +88,7 @@ func (l *library) bind() (err error) {
 		"MPI_Iscatter":            &l.iscatter,
 		"MPI_Iallgather":          &l.iallgather,
 		"MPI_Iallgatherv":         &l.iallgatherv,
+		"MPI_Iallreduce":          &l.iallreduce,
 		"MPI_Type_contiguous":     &l.typeContiguous,
 		"MPI_Type_create_struct":  &l.typeStruct,
 		"MPI_Type_commit":         &l.typeCommit,
