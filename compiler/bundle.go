@@ -35,7 +35,7 @@ func (c *Compiler) Export(ctx context.Context, w io.Writer, requests []Request) 
 		}
 	}
 	if requests == nil {
-		for r, err := range c.records(ctx) {
+		for r, err := range recordsIn(ctx, c.tiers) {
 			if err != nil {
 				return 0, err
 			}
@@ -65,8 +65,10 @@ func (c *Compiler) collect(ctx context.Context, req Request, add func(*entry)) e
 		return err
 	}
 	found := false
+	var queries []*query
 	for _, p := range plans {
 		q := c.newQuery(p, nil)
+		queries = append(queries, q)
 		for _, t := range c.tiers {
 			for e := range c.matches(ctx, t, q) {
 				add(e)
@@ -75,7 +77,7 @@ func (c *Compiler) collect(ctx context.Context, req Request, add func(*entry)) e
 		}
 	}
 	if !found && ctx.Err() == nil {
-		return fmt.Errorf("%s for %s is %w; warm it first", plans[0].Label, plans[0].arch(), ErrNotCached)
+		return fmt.Errorf("%s for %s is %w: %swarm it first", plans[0].Label, plans[0].arch(), ErrNotCached, c.whyNotCached(ctx, queries))
 	}
 	return nil
 }

@@ -107,6 +107,7 @@ func (c *Compiler) compile(ctx context.Context, req *Request, m manner) (*Artifa
 
 // serveFirst serves the first of a request's plans that can be.
 func (c *Compiler) serveFirst(ctx context.Context, plans []*plan, m manner) (q *query, f *find, err error) {
+	var missed []*query
 	var first *query
 	for _, p := range plans {
 		if q, f, err = c.serve(ctx, p, m); !errors.Is(err, ErrNotCached) {
@@ -115,16 +116,21 @@ func (c *Compiler) serveFirst(ctx context.Context, plans []*plan, m manner) (q *
 		if first == nil || len(q.tooNew) > 0 || first.miss == ReasonNew {
 			first = q
 		}
+		missed = append(missed, q)
 	}
-	if !m.fetchOnly {
-		c.counters.add(func(s *Stats) { s.Misses[first.miss]++ })
+	if m.fetchOnly {
+		return nil, nil, ErrNotCached
 	}
-	return nil, nil, c.notCached(first)
+	c.counters.add(func(s *Stats) { s.Misses[first.miss]++ })
+	return nil, nil, c.notCached(ctx, first, missed)
 }
 
-func (c *Compiler) notCached(q *query) error {
-	why := "`kernelc explain` says why; warm it or import a bundle that has it"
-	if len(q.tooNew) > 0 {
+// notCached is the error for a miss under Config.CacheOnly. q is the most telling of missed.
+func (c *Compiler) notCached(ctx context.Context, q *query, missed []*query) error {
+	var why string
+	if len(q.tooNew) == 0 {
+		why = c.whyNotCached(ctx, missed) + "warm it or import a bundle that has it"
+	} else {
 		driver := c.driverVersion()
 		why = fmt.Sprintf("it is there for CUDA %s, which this driver for CUDA %d.%d cannot load; warm it with an older toolkit",
 			strings.Join(slices.Compact(q.tooNew), " and "), driver/1000, driver%1000/10)

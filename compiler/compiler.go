@@ -35,6 +35,7 @@ type Compiler struct {
 	crew       *crew
 	slots      func() *cache.Slots
 	counters   counters
+	explained  atomic.Int32 // see whyNotCached
 
 	driverVersion func() int
 

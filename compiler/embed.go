@@ -27,6 +27,9 @@ func inline(req Request) (Request, error) {
 			return req, fmt.Errorf("the request has both a source and the file %s", req.File)
 		}
 		text, err := e.read(file)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%w in the request's FS, whose paths begin as those of its go:embed line do", err)
+		}
 		if err != nil {
 			return req, err
 		}

@@ -35,7 +35,7 @@ func openGolden(t testing.TB) (*Compiler, *entry) {
 	defer bundle.Close()
 	_, err = c.Import(t.Context(), bundle)
 	require.NoError(t, err)
-	for f := range c.byRecency(t.Context()) {
+	for f := range byRecency(t.Context(), c.tiers) {
 		return c, f.entry
 	}
 	require.FailNow(t, "the golden bundle is empty")

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/inputs"
 )
 
@@ -45,7 +46,7 @@ func (c *Compiler) Explain(ctx context.Context, req Request) (*Explanation, erro
 	if err != nil {
 		return nil, err
 	}
-	var best *Explanation
+	var missed []*query
 	for _, p := range plans {
 		q, err := c.query(ctx, p)
 		if err != nil {
@@ -56,11 +57,39 @@ func (c *Compiler) Explain(ctx context.Context, req Request) (*Explanation, erro
 			x.Hit = true
 			return x, nil
 		}
-		if x := c.explainMiss(ctx, q); best == nil || best.Version == "" && x.Version != "" {
+		missed = append(missed, q)
+	}
+	return c.explainMisses(ctx, missed, c.tiers), ctx.Err()
+}
+
+// whyNotCached tells an error's reader what Explain would, since the command
+// cannot be asked about a source that is embedded or generated. Every rank of a
+// job may get here, so it reads only the node tier, and only for the first few.
+func (c *Compiler) whyNotCached(ctx context.Context, missed []*query) string {
+	const maxErrors, maxChanges = 8, 3
+	if c.node == nil || c.explained.Add(1) > maxErrors {
+		return ""
+	}
+	x := c.explainMisses(ctx, missed, c.near())
+	if x.Version == "" {
+		return fmt.Sprintf("%s has no entry of that name; ", c.node.dir.Path())
+	}
+	var changes []string
+	for _, change := range x.Changes[:min(len(x.Changes), maxChanges)] {
+		changes = append(changes, change.What+" "+change.Detail)
+	}
+	return fmt.Sprintf("since entry %.12s, %s; ", x.Key, strings.Join(changes, ", "))
+}
+
+// explainMisses explains that one of a request's queries which came nearest.
+func (c *Compiler) explainMisses(ctx context.Context, missed []*query, tiers []*tier) (best *Explanation) {
+	for _, q := range missed {
+		x := c.explainMiss(ctx, q, tiers)
+		if best == nil || x.Version != "" && (best.Version == "" || len(x.Changes) < len(best.Changes)) {
 			best = x
 		}
 	}
-	return best, ctx.Err()
+	return best
 }
 
 func (c *Compiler) lookEverywhere(ctx context.Context, q *query) *find {
@@ -74,7 +103,7 @@ func explanationOf(f find) *Explanation {
 	return &Explanation{Origin: f.origin, Key: f.artifact.Key, Backend: f.artifact.Backend, Version: f.artifact.Version}
 }
 
-func (c *Compiler) explainMiss(ctx context.Context, q *query) *Explanation {
+func (c *Compiler) explainMiss(ctx context.Context, q *query, tiers []*tier) *Explanation {
 	x := &Explanation{Backend: q.Backend}
 	consider := func(f find) {
 		if changes := c.changesSince(ctx, q, f.entry); len(changes) > 0 && (x.Changes == nil || len(changes) < len(x.Changes)) {
@@ -83,12 +112,12 @@ func (c *Compiler) explainMiss(ctx context.Context, q *query) *Explanation {
 		}
 	}
 	// The records come newest first, so that of two equally near the later wins.
-	for f := range c.byRecency(ctx) {
+	for f := range byRecency(ctx, tiers) {
 		if p, err := f.decodeProvenance(); err == nil && (f.request == q.ID || p.job.Name == q.Job.Name) {
 			consider(f)
 		}
 	}
-	for _, t := range c.tiers {
+	for _, t := range tiers {
 		for e, err := range heads(ctx, t, q.ID) {
 			if err == nil {
 				consider(find{entry: e, origin: t.origin()})
@@ -126,7 +155,7 @@ func (c *Compiler) changesSince(ctx context.Context, q *query, e *entry) []Chang
 	if q.tc != nil && q.Backend == e.artifact.Backend {
 		changes = append(changes, c.toolchainChanges(ctx, q, e, was)...)
 	}
-	if sum, ok := c.userSum(ctx, q, e); !ok || sum != e.user.Sum {
+	if sum, ok := c.userSum(ctx, q, e); (!ok || sum != e.user.Sum) && givenAs(&was.job) == givenAs(&q.Job) {
 		changes = append(changes, c.headerChanges(ReasonHeader, e.user, q.place)...)
 	}
 	return changes
@@ -168,6 +197,9 @@ func requestChanges(p *plan, e *entry, was *provenance) []Change {
 	changes := fileChanges(ReasonSource,
 		slices.DeleteFunc(slices.Clone(was.files), func(f File) bool { return f.Role == roleHeader }), textsOf(&p.Job),
 		func(f File) string { return f.Role + " " + f.Path })
+	if before, now := givenAs(&was.job), givenAs(&p.Job); before != now {
+		changes = []Change{{ReasonSource, p.Job.Name, "was " + before + " and is " + now + ", which is another kernel"}}
+	}
 	for _, field := range [][3]string{
 		{"the back end", string(e.artifact.Backend), string(p.Backend)},
 		{"the architecture", e.artifact.Arch, p.arch()},
@@ -186,6 +218,13 @@ func requestChanges(p *plan, e *entry, was *provenance) []Change {
 		changes = []Change{{ReasonMoved, "the source", "is given another way"}}
 	}
 	return changes
+}
+
+func givenAs(job *cuda.Job) string {
+	if job.File == "" {
+		return "embedded or given as text"
+	}
+	return "a file on disk"
 }
 
 // listChanges compares lists of options. NAME=1 and NAME=2 make one change.

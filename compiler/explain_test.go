@@ -1,8 +1,10 @@
 package compiler_test
 
 import (
+	"io"
 	"path/filepath"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -76,4 +78,25 @@ func TestWhatCannotBeKnownIsCompiledEachTimeAndCounted(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, reason, x.Changes[0].Reason)
 	}
+}
+
+func TestACacheOnlyMissSaysWhatChanged(t *testing.T) {
+	t.Parallel()
+	tree := fstest.MapFS{"k.cu": {Data: []byte("#include \"v.h\"\n" + storeKernel)}, "v.h": {Data: []byte("#define V 1")}}
+	req := compiler.Request{FS: tree, File: "k.cu", Arch: arch, Backend: compiler.NVRTC}
+	cfg := newConfig(t)
+	compile(t, open(t, cfg), req)
+	cfg.CacheOnly, req.Backend = true, ""
+	c := open(t, cfg)
+
+	tree["v.h"].Data = []byte("#define V 2")
+	_, err := c.Compile(t.Context(), req)
+	require.ErrorIs(t, err, compiler.ErrNotCached)
+	assert.Regexp(t, `since entry \w{12}, v.h changed; warm it`, err)
+	_, err = c.Export(t.Context(), io.Discard, []compiler.Request{req})
+	assert.Regexp(t, `since entry \w{12}, v.h changed; warm it`, err)
+
+	req.Name = "other.cu"
+	_, err = c.Compile(t.Context(), req)
+	assert.ErrorContains(t, err, cfg.CacheDir+" has no entry of that name")
 }

@@ -30,7 +30,7 @@ type Entry struct {
 // them as used. It skips records that are damaged or of a newer format.
 func (c *Compiler) Entries(ctx context.Context) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
-		for r, err := range c.records(ctx) {
+		for r, err := range recordsIn(ctx, c.tiers) {
 			if err != nil {
 				yield(nil, err)
 				return
@@ -80,9 +80,13 @@ func (c *Compiler) dirs() []*tier {
 	return slices.DeleteFunc(slices.Clone(c.tiers), func(t *tier) bool { return t.dir == nil })
 }
 
-func (c *Compiler) records(ctx context.Context) iter.Seq2[record, error] {
+// recordsIn yields the records of those tiers that are directories.
+func recordsIn(ctx context.Context, tiers []*tier) iter.Seq2[record, error] {
 	return func(yield func(record, error) bool) {
-		for _, t := range c.dirs() {
+		for _, t := range tiers {
+			if t.dir == nil {
+				continue
+			}
 			for r, err := range t.dir.Records(ctx) {
 				if !yield(record{r, t}, err) {
 					return
@@ -106,9 +110,9 @@ func (r record) read(ctx context.Context) (*entry, *provenance, error) {
 }
 
 // byRecency yields the directories' most recently used entries, as far as they can be read.
-func (c *Compiler) byRecency(ctx context.Context) iter.Seq[find] {
+func byRecency(ctx context.Context, tiers []*tier) iter.Seq[find] {
 	var all []record
-	for r, err := range c.records(ctx) {
+	for r, err := range recordsIn(ctx, tiers) {
 		if err == nil {
 			all = append(all, r)
 		}

@@ -45,7 +45,7 @@ func (c *Compiler) Verify(ctx context.Context, opts VerifyOptions) (*Verificatio
 		return nil, err
 	}
 	v := &Verification{}
-	for r, err := range c.records(ctx) {
+	for r, err := range recordsIn(ctx, c.tiers) {
 		if err != nil {
 			return nil, err
 		}

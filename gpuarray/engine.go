@@ -113,6 +113,9 @@ func (e *Engine) compile(ctx context.Context, req compiler.Request) (*compiler.A
 	if _, lacking := errors.AsType[*compiler.ToolchainError](second); lacking {
 		return nil, errors.Join(err, second)
 	}
+	if errors.Is(second, compiler.ErrNotCached) {
+		return nil, err // which explains the miss under the usual back end
+	}
 	return artifact, second
 }
 

@@ -39,7 +39,7 @@ func Find(path string, env []string) (string, error) {
 	host, _ := os.Hostname() // only for the message
 	return "", &cuda.ToolchainError{
 		Problem: "nvcc not found on " + host + ": looked in KERNELC_NVCC, CUDA_HOME, CUDA_PATH, PATH and " + defaultToolkit,
-		Hint:    "set KERNELC_NVCC or load a CUDA module",
+		Hint:    "set KERNELC_NVCC or load a CUDA module, or set KERNELC_CACHE_ONLY=1 to use only cached kernels",
 		Err:     ErrNotFound,
 	}
 }

@@ -54,7 +54,7 @@ func Find(path string, env []string) (*Toolchain, error) {
 	return nil, &cuda.ToolchainError{
 		Problem: ErrNotFound.Error() + ": looked in CUDA_HOME, CUDA_PATH, beside nvcc, LD_LIBRARY_PATH, " +
 			"CONDA_PREFIX, VIRTUAL_ENV, /usr/local/cuda and the system's libraries",
-		Hint: "set KERNELC_NVRTC or load a CUDA module",
+		Hint: "set KERNELC_NVRTC or load a CUDA module, or set KERNELC_CACHE_ONLY=1 to use only cached kernels",
 		Err:  ErrNotFound,
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,10 +20,15 @@ type bundleJSON struct {
 	Bundle  string `json:"bundle"`
 	Entries int    `json:"entries"`
 	verb    string
+	archs   []string // Those that were asked for.
 }
 
 func (b bundleJSON) print(a *app) {
-	a.printf("%s: %s %s\n", b.Bundle, b.verb, count(b.Entries, "entry", "entries"))
+	a.printf("%s: %s %s", b.Bundle, b.verb, count(b.Entries, "entry", "entries"))
+	if len(b.archs) > 0 {
+		a.printf(" for %s", strings.Join(b.archs, ", "))
+	}
+	a.printf("\n")
 }
 
 func (a *app) exportCommand() *cobra.Command {
@@ -45,7 +52,7 @@ run warm first, and give export the same manifest, sources and flags.`,
 			return nil, misuse(cmd, errors.New("these flags apply to a MANIFEST, and none is named"))
 		}
 		// `export kernels.yaml`, with the bundle forgotten, must not cost the manifest.
-		if hasExtension(path, ".yaml", ".yml", ".json", ".cu") {
+		if isManifest(path) || hasExtension(path, ".cu") {
 			return nil, misuse(cmd, fmt.Errorf("%s is the name of a manifest or a source; the BUNDLE to write comes first", path))
 		}
 		if err := s.checkOutput(path, json, true, targets...); err != nil {
@@ -78,7 +85,12 @@ func (s *session) export(ctx context.Context, path string, requests []compiler.R
 	case err != nil:
 		return nil, asUsage(err)
 	}
-	return bundleJSON{path, entries, "exported"}, nil
+	var archs []string
+	for _, req := range requests {
+		archs = append(archs, strings.FieldsFunc(req.Arch, func(r rune) bool { return r == ',' })...)
+	}
+	slices.Sort(archs)
+	return bundleJSON{path, entries, "exported", slices.Compact(archs)}, nil
 }
 
 func (a *app) importCommand() *cobra.Command {
@@ -103,6 +115,6 @@ A bundle holds code that will run, so import only those that you trust.`,
 		if err != nil {
 			return nil, fmt.Errorf("cannot import %s: %w", args[0], err)
 		}
-		return bundleJSON{args[0], entries, "imported"}, nil
+		return bundleJSON{args[0], entries, "imported", nil}, nil
 	})
 }

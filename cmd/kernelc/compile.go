@@ -41,7 +41,7 @@ func (f *compileFlags) request(ctx context.Context, s *session, cmd *cobra.Comma
 	if source := s.readStdin(ctx, req.File == "-"); req.File == "-" {
 		req.File, req.Name, req.Source = "", "kernel.cu", source
 	}
-	if lacksArch(req) && s.failure == nil {
+	if lacksArch(req) && !isManifest(req.File) && s.failure == nil {
 		req.Arch, err = s.defaultArch(req.Emit)
 		s.fail(err)
 	}
@@ -67,6 +67,9 @@ Options after -- go to the compiler.`,
 
 func (s *session) compile(ctx context.Context, req compiler.Request, f compileFlags) error {
 	path := outputPath(f.output, req)
+	if isManifest(req.File) {
+		s.fail(usagef("%s is the name of a manifest; `kernelc warm` compiles those", req.File))
+	}
 	if s.failure == nil {
 		s.fail(s.checkOutput(path, f.json, req.Emit != compiler.PTX, req.File))
 	}
@@ -113,7 +116,7 @@ func (a *app) printLog(log string) {
 }
 
 func (a *app) printArtifact(path string, art *compiler.Artifact) {
-	a.printf("%s: %s, %s, %s %s, %s\n", path, art.Arch, byteSize(len(art.Image)), art.Backend, art.Version, provenance(art.Origin))
+	a.printf("%s: %s, %s, %s %s, %s\n", path, art.Arch, byteSize(len(art.Image)), art.Backend, art.Version, outcomeOf(art))
 	for _, name := range slices.Sorted(maps.Keys(art.Symbols)) {
 		a.printf("  %s = %s\n", name, art.Symbols[name])
 	}

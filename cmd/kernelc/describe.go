@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/kernelc/kernelc/compiler"
@@ -64,7 +65,15 @@ func nameOf(req compiler.Request) string {
 
 // label tells a request from the other variants of its kernel.
 func label(req compiler.Request) string {
-	return strings.Join(append([]string{nameOf(req), req.Arch}, req.Defines...), " ")
+	return strings.Join(slices.Concat([]string{nameOf(req), req.Arch}, req.Defines, req.Names), " ")
+}
+
+// outcomeOf says where an artifact came from, and if it lacks what its maker expects.
+func outcomeOf(art *compiler.Artifact) string {
+	if art.Format == compiler.Cubin && len(art.Kernels) == 0 {
+		return provenance(art.Origin) + "; it holds no kernel (a template needs --name, or names in a manifest)"
+	}
+	return provenance(art.Origin)
 }
 
 func provenance(origin compiler.Origin) string {

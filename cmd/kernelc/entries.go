@@ -59,7 +59,7 @@ func (list listJSON) print(a *app) {
 	fmt.Fprintln(table, "KEY\tTIER\tARCH\tFORMAT\tCOMPILER\tSIZE\tUSED\tKERNEL")
 	for _, e := range list {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s %s\t%s\t%s\t%s\n", e.Key[:shortKeyLength], e.Origin, e.Arch, e.Format, e.Backend, e.Version,
-			byteSize(e.Size), humanize.Time(e.Used), strings.Join(append([]string{e.Name}, e.Defines...), " "))
+			byteSize(e.Size), humanize.Time(e.Used), strings.Join(slices.Concat([]string{e.Name}, e.Defines, slices.Sorted(maps.Keys(e.Symbols))), " "))
 	}
 }
 

@@ -13,16 +13,26 @@ import (
 func (a *app) explainCommand() *cobra.Command {
 	var f compileFlags
 	cmd := &cobra.Command{
-		Use:   "explain FILE|- [flags] [-- OPTION...]",
+		Use:   "explain FILE|-|MANIFEST [flags] [-- OPTION...]",
 		Short: "Say whether a compile would hit the cache, and if not, what changed",
 		Long: `Say whether the same compile command would hit the cache, and if not, what changed
-since the nearest entry. Nothing is compiled or written. A miss also exits with 0.`,
+since the nearest entry. Nothing is compiled or written. A miss also exits with 0.
+For a manifest, named *.yaml, *.yml or *.json, it answers for each kernel.`,
 		Example: "  kernelc explain gemm.cu --arch sm_90 -D TILE=32",
 	}
 	f.addTo(cmd)
 	cmd.Flag("output").Usage = "ignored, so that a compile command can be explained as it is"
 	a.collective(cmd, &f.sessionOptions, "have each rank of the MPI job answer for itself", func(ctx context.Context, s *session, args []string) error {
-		return s.explain(ctx, f.request(ctx, s, cmd, args), f.json)
+		req := f.request(ctx, s, cmd, args)
+		requests := []compiler.Request{req}
+		if isManifest(req.File) && s.failure == nil {
+			f.Options = req.Options
+			requests, s.failure = s.expandTargets([]string{req.File}, f.Overrides)
+		}
+		for _, req := range requests {
+			s.fail(s.explain(ctx, req, f.json))
+		}
+		return s.failure
 	})
 	return cmd
 }

@@ -46,7 +46,7 @@ func (p *progress) update(i int, r compiler.Result) {
 	p.done++
 	state := "failed"
 	if r.Err == nil {
-		state = provenance(r.Artifact.Origin)
+		state = outcomeOf(r.Artifact)
 	}
 	if p.bar == nil || r.Err != nil {
 		p.println(fmt.Sprintf("[%d/%d] %s: %s", p.done, len(p.requests), label(p.requests[i]), state))

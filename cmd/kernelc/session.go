@@ -189,6 +189,9 @@ func (s *session) report(ctx context.Context, failures []error) {
 // gist is the same for the variants of a kernel that fail in the same way.
 func gist(err error) string {
 	if refusal, ok := errors.AsType[*compiler.CompileError](err); ok && refusal.Log != "" {
+		if refusal.Command == "" { // no compiler ran, so the fault is not the source's
+			return refusal.Log
+		}
 		return refusal.Name + refusal.Log
 	}
 	return err.Error()

@@ -67,6 +67,8 @@ func expandDir(dir string, o manifest.Overrides) ([]compiler.Request, error) {
 	return requests, err
 }
 
+func isManifest(path string) bool { return hasExtension(path, ".yaml", ".yml", ".json") }
+
 func hasExtension(path string, extensions ...string) bool {
 	return slices.Contains(extensions, strings.ToLower(filepath.Ext(path)))
 }

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"encoding/binary"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -98,7 +99,7 @@ func (k *kernel) requests() []compiler.Request {
 	for _, arch := range targets {
 		for variant := range each {
 			requests = append(requests, compiler.Request{
-				File: k.file, Source: k.source, Name: k.name, Dir: k.dir, Headers: k.headers,
+				File: k.file, Source: k.source, Name: k.name, Dir: k.dir, Headers: k.headers, FS: k.embedded,
 				Arch: arch, Backend: k.backend, Emit: k.emit,
 				Include: k.include, Defines: k.combination(variant), Options: k.options, Names: k.names,
 			})
@@ -136,6 +137,9 @@ func fingerprint(req compiler.Request) uint64 {
 		}
 	}
 	add(req.File, req.Source, req.Name, req.Dir, req.Arch, string(req.Backend), string(req.Emit))
+	if req.FS != nil {
+		add(fmt.Sprint(req.FS)) // the path of an os.DirFS
+	}
 	add(req.Include...)
 	add(req.Defines...)
 	add(req.Options...)

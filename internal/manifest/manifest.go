@@ -5,7 +5,7 @@
 //
 //	manifest = { version?: 1, common, kernels: list(kernel | text) }
 //	kernel   = { common, file: text | source: text, name?: text, dir?: text,
-//	             headers?: { path: text }, inherit?: true | false }
+//	             embed?: text, headers?: { path: text }, inherit?: true | false }
 //	common   = arch?: list(text), backend?: text, emit?: text, include?: list(text),
 //	           options?: list(text), names?: list(text),
 //	           defines?: { name: list(text | nothing) } | list(text)

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"cmp"
+	"io/fs"
 	"os"
 	"slices"
 	"strconv"
@@ -16,6 +17,7 @@ type kernel struct {
 	line                    int
 	file, source, name, dir string
 	headers                 map[string]string
+	embedded                fs.FS
 
 	archs                   []string
 	backend                 compiler.Backend
@@ -97,7 +99,7 @@ func parseKernel(item *document.Node, defaults kernel, dir string) (kernel, erro
 			return kernel{}, document.Errorf(item.Line, "a kernel is a mapping or a file name, not %s", item.Kind)
 		}
 		var err error
-		if r.values, err = item.Keyed(append([]string{"file", "source", "name", "dir", "headers", "inherit"}, commonKeys()...)); err != nil {
+		if r.values, err = item.Keyed(append([]string{"file", "source", "name", "dir", "embed", "headers", "inherit"}, commonKeys()...)); err != nil {
 			return kernel{}, err
 		}
 	}
@@ -106,6 +108,13 @@ func parseKernel(item *document.Node, defaults kernel, dir string) (kernel, erro
 	k.file, k.source, k.name = r.text("file"), r.text("source"), r.text("name")
 	k.dir = join(dir, r.text("dir"))
 	k.headers = r.headers()
+	if root := r.text("embed"); root != "" {
+		root = join(k.dir, root)
+		if info, err := os.Stat(root); err != nil || !info.IsDir() {
+			r.fail(r.values["embed"], "embed: %s is not a directory", root)
+		}
+		k.embedded = os.DirFS(root)
+	}
 	inherit := r.choice("inherit", "true", "false") != "false"
 	switch {
 	case r.err != nil:
