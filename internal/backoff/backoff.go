@@ -19,8 +19,9 @@ const (
 	// in turns would each fall asleep while the other wakes.
 	yieldFor = 200 * time.Microsecond
 	// share is the time waited so far divided by the next sleep.
-	share   = 16
-	longest = 5 * time.Millisecond
+	share = 16
+	// longest sets the cost of a long wait: each wake-up of a Go process takes up to 0.1 ms.
+	longest = 20 * time.Millisecond
 )
 
 // A Poller paces one loop. The zero value is ready to use.
@@ -29,7 +30,7 @@ type Poller struct{ idleSince time.Time }
 // Reset notes that something moved, so that more is likely to follow soon.
 func (p *Poller) Reset() { p.idleSince = time.Time{} }
 
-// Pause waits until the next poll is due, which is at most 5 ms.
+// Pause waits until the next poll is due, which is at most 20 ms.
 func (p *Poller) Pause() {
 	if p.idleSince.IsZero() {
 		p.idleSince = time.Now()
