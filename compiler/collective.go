@@ -20,6 +20,7 @@ import (
 const (
 	// pollInterval is how often a cancellation on one rank can reach the others.
 	// Each poll wakes the waiting ranks, which take a while to sleep deeply again.
+	// Work that ends does not wait for the next one.
 	pollInterval = time.Second
 	// minGrace lets healthy ranks hear of a cancellation, stop their compilers
 	// and answer, however short Config.LockWait is.

@@ -34,7 +34,9 @@ func (w *rankWorker) plansOf(t collective.Task) ([]*plan, error) {
 // produced wraps what this rank found, or the error that it met, for the others.
 func (w *rankWorker) produced(ctx context.Context, t collective.Task, q *query, f *find, err error) []byte {
 	p := &product{rank: w.rank, host: w.host, find: f}
-	if err != nil {
+	if kind, _ := classify(err); kind == faultCompile && w.own[t.ID] == nil && t.Asker >= 0 {
+		p = w.failedAs(ctx, t.Asker, t.ID, err) // the fault is in its request, and not in this rank
+	} else if err != nil {
 		p = w.failed(ctx, t.ID, err)
 	} else if p.place = w.placeOf(q.plan); f.origin == Compiled {
 		w.countCompile()

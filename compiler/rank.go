@@ -109,7 +109,7 @@ func (w *rankWorker) taskFor(ctx context.Context, req Request) (task collective.
 		id.Strings(p.Job.Include)
 		id.Strings(p.Job.SystemInclude)
 	}
-	return collective.Task{ID: id.Sum(), Kind: kindOf(p.Backend), Body: encodePlans(plans)}, plans, nil
+	return collective.Task{ID: id.Sum(), Kind: kindOf(p.Backend), Body: encodePlans(plans), Asker: w.rank}, plans, nil
 }
 
 // misnamed reports whether the settings name a compiler that is not there. That
@@ -216,9 +216,14 @@ func (w *rankWorker) countCompile() {
 // failed counts an error that this rank met, and returns it as a product. Work
 // that was cancelled for another rank's sake is that rank's failure.
 func (w *rankWorker) failed(ctx context.Context, subject collective.ID, err error) *product {
-	p := &product{rank: w.rank, host: w.host, err: err}
+	return w.failedAs(ctx, w.rank, subject, err)
+}
+
+// failedAs is failed in the name of a rank of this node.
+func (w *rankWorker) failedAs(ctx context.Context, rank int, subject collective.ID, err error) *product {
+	p := &product{rank: rank, host: w.host, err: err}
 	if other := (*collective.Cancelled)(nil); errors.Is(err, context.Canceled) && errors.As(context.Cause(ctx), &other) {
-		if p.rank, p.host = other.Rank, other.Host; other.Timeout {
+		if p.rank, p.host, p.err = other.Rank, other.Host, context.Canceled; other.Timeout {
 			p.err = context.DeadlineExceeded
 		}
 	}

@@ -16,9 +16,10 @@ import (
 //	duties  = list(duty) bool (cold) bool (trade)
 //	poll    = bool (busy) maybe(int (rank) bytes (host) bool (timeout)) tally
 //
-//	task    = digest int (kind) bytes (body)
+//	task    = digest int (kind) bytes (body) rank (asker)
 //	order   = task digest (site) int (leader) list(int) (keepers)
-//	first   = int int (each a rank plus one, or zero for none)
+//	first   = rank rank
+//	rank    = int (the rank plus one, or zero for none)
 //	need    = int (order) int (leader) task digest (toolchain) bool (has)
 //	duty    = int (order) int (leader) maybe(task) digest (lot) bool (make) int (mode)
 //	          int (fallback) bool (share) bool (export) bool (import)
@@ -53,7 +54,7 @@ func (c *coder) id(v *ID)         { field(c, v, (*wire.Reader).Digest, (*wire.Wr
 func (c *coder) bytes(v *[]byte)  { field(c, v, (*wire.Reader).Bytes, (*wire.Writer).Bytes) }
 func (c *coder) string(v *string) { field(c, v, (*wire.Reader).String, (*wire.Writer).String) }
 
-func (c *coder) first(v *int) {
+func (c *coder) rank(v *int) {
 	field(c, v, func(r *wire.Reader) int { return r.Int() - 1 }, func(w *wire.Writer, rank int) { w.Int(rank + 1) })
 }
 
@@ -106,7 +107,7 @@ func (v *roll) code(c *coder) {
 		list(c, &o.Keepers, (*coder).int)
 	})
 	byKind(c, &v.Default, (*coder).id)
-	byKind(c, &v.First, (*coder).first)
+	byKind(c, &v.First, (*coder).rank)
 	list(c, &v.CPUs, (*coder).int)
 }
 
@@ -118,7 +119,7 @@ func (v *needs) code(c *coder) {
 		c.id(&n.Toolchain)
 		c.bool(&n.Has)
 	})
-	byKind(c, &v.First, (*coder).first)
+	byKind(c, &v.First, (*coder).rank)
 }
 
 func (v *duties) code(c *coder) {
@@ -161,6 +162,7 @@ func (c *coder) task(t *Task) {
 	// A kind is an index wherever it goes.
 	field(c, &t.Kind, func(r *wire.Reader) int { return r.Int() % Kinds }, (*wire.Writer).Int)
 	c.bytes(&t.Body)
+	c.rank(&t.Asker)
 }
 
 func writeSubjects(w *wire.Writer, subjects map[ID]bool) {

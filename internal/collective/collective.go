@@ -79,6 +79,9 @@ type Task struct {
 	ID   ID
 	Kind int
 	Body []byte
+	// Asker is the first rank of the job that wants it from this leader, or -1
+	// for the task of another node.
+	Asker int
 }
 
 // A Mode says how far Make may go.

@@ -21,9 +21,14 @@ import (
 )
 
 // run runs a job on a fake clock, on which a hang is a panic and not a wait.
-func run(t *testing.T, j *simulate.Job) {
+func run(t *testing.T, j *simulate.Job) (took time.Duration) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { j.Run(t.Context()) })
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		j.Run(t.Context())
+		took = time.Since(start)
+	})
+	return took
 }
 
 func randomJob(t *rapid.T) *simulate.Job {
@@ -126,14 +131,22 @@ func TestACancelledRankEndsEveryonesWork(t *testing.T) {
 		stuck := rapid.SampledFrom(ranks).Draw(rt, "stuck")
 		stuck.Wants = append(stuck.Wants, rapid.SampledFrom([]string{"endless", "elusive"}).Draw(rt, "where"))
 		rapid.SampledFrom(ranks).Draw(rt, "cancelled").CancelAfter = time.Duration(rapid.IntRange(1, 5e9).Draw(rt, "after"))
-		var took time.Duration
-		synctest.Test(t, func(t *testing.T) {
-			start := time.Now()
-			j.Run(t.Context())
-			took = time.Since(start)
-		})
+		took := run(t, j)
 		checkProducts(rt, j, true)
 		require.Less(rt, took, 5*time.Second+3*j.Poll, "on the fake clock")
+	})
+}
+
+func TestACallEndsWithItsLastCompileAndNotAtTheNextPoll(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		j := simulate.Uniform(3, 2, 3)
+		j.Poll = time.Second
+		var longest time.Duration
+		for _, n := range j.Nodes {
+			n.CompileTime = time.Duration(rapid.IntRange(0, 5000).Draw(rt, "ms")) * time.Millisecond
+			longest = max(longest, n.CompileTime)
+		}
+		require.Equal(rt, longest, run(t, j))
 	})
 }
 

@@ -18,7 +18,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the golden files")
 
-func sampleTask() Task { return Task{ID: ID{1}, Kind: 1, Body: []byte("body")} }
+func sampleTask() Task { return Task{ID: ID{1}, Kind: 1, Body: []byte("body"), Asker: 3} }
 
 func sampleCensus() Census { return Census{Nodes: 300, Able: [Kinds]bool{true, false}, PerNode: true} }
 

@@ -188,7 +188,7 @@ func (r *run) look(ctx context.Context, offers map[ID][][]byte) []need {
 		if all[i].Order = -1; o.Leader != r.Node.Rank() {
 			return
 		}
-		n := need{Order: i, Leader: o.Leader, Task: Task{ID: o.Task.ID, Kind: o.Task.Kind}}
+		n := need{Order: i, Leader: o.Leader, Task: Task{ID: o.Task.ID, Kind: o.Task.Kind, Asker: -1}}
 		n.Toolchain, r.products[i] = r.worker.Look(ctx, o.Task, offers[o.id()])
 		if n.Has = r.products[i] != nil; n.Toolchain == (ID{}) {
 			if n.Has {

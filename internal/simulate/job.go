@@ -37,6 +37,8 @@ type Node struct {
 	// Headers stands for the system's headers, which shape a product and are
 	// not part of a toolchain's name.
 	Headers string
+	// CompileTime is how long each compile takes.
+	CompileTime time.Duration
 	// Shelves holds the products in each cache.
 	Shelves map[string]map[string]bool
 }
@@ -181,6 +183,7 @@ func (w *worker) Make(ctx context.Context, t collective.Task, mode collective.Mo
 
 func (w *worker) make(ctx context.Context, t collective.Task, mode collective.Mode) string {
 	product := w.own(t)
+	time.Sleep(w.node.CompileTime)
 	if strings.HasPrefix(product, "endless") && mode != collective.FetchOnly && w.Toolchain != "" {
 		<-ctx.Done()
 	}
