@@ -107,7 +107,11 @@ func TestEveryPairOfLauncherAndLibraryWorksOrIsRefused(t *testing.T) {
 	if mpitest.InRank() {
 		libraries = map[string]string{os.Getenv("OWNER"): ""}
 	}
-	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
+	each := mpitest.EachFamily
+	if testenv.Long() {
+		each = mpitest.Each
+	}
+	each(t, func(t *testing.T, l mpitest.Launcher) {
 		for owner, library := range libraries {
 			if owner == l.Name || l.Name == "abi" {
 				continue

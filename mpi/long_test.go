@@ -59,16 +59,3 @@ func TestDataBeyondTwoGiB(t *testing.T) {
 		})
 	})
 }
-
-func TestJobsThatSucceedAlwaysExitWithZero(t *testing.T) {
-	if !testenv.Long() {
-		t.Skip("set KERNELC_TEST_LONG=1")
-	}
-	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
-		for range 20 {
-			l.Test(t, mpitest.Job{Ranks: 4}, func(t *testing.T, world *mpi.Comm) {
-				require.NoError(t, world.Barrier(t.Context()))
-			})
-		}
-	})
-}

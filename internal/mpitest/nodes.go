@@ -99,7 +99,7 @@ func (l Launcher) onNodes(t testing.TB, job Job, command, mentions []string) []s
 		}
 		flags = []string{"--prtemca", "plm_ssh_agent", agent, "--prtemca", "plm_ssh_no_tree_spawn", "1", "--host"}
 		if l.Name == "openmpi4" {
-			flags = []string{"--mca", "plm_rsh_agent", agent, "--mca", "plm_rsh_no_tree_spawn", "1", "--host"}
+			flags = []string{"--mca", "plm", "rsh", "--mca", "plm_rsh_agent", agent, "--mca", "plm_rsh_no_tree_spawn", "1", "--host"}
 		}
 	}
 	return slices.Concat(outer, command[:1], flags, []string{strings.Join(hosts, ",")}, command[1:])

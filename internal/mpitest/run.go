@@ -110,7 +110,7 @@ func (l Launcher) flags(job Job) []string {
 	return []string{"--oversubscribe", "--bind-to", "none"}
 }
 
-// environ spares the libraries their search for network hardware.
+// environ spares the libraries their search for network hardware, and has ranks share cores.
 func (l Launcher) environ(job Job) []string {
 	env := []string{"KERNELC_MPI_LIB=" + l.Library}
 	if !l.IsOpenMPI() {
@@ -124,7 +124,7 @@ func (l Launcher) environ(job Job) []string {
 		transports += ",tcp"
 	}
 	return append(env, "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-		"OMPI_MCA_pml=ob1", "OMPI_MCA_btl="+transports, "OMPI_MCA_osc=^ucx")
+		"OMPI_MCA_pml=ob1", "OMPI_MCA_btl="+transports, "OMPI_MCA_osc=^ucx", "OMPI_MCA_mpi_yield_when_idle=1")
 }
 
 // killMarked kills what is left of a job. Launchers give ranks process groups

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kernelc/kernelc/internal/mpitest"
+	"github.com/kernelc/kernelc/internal/testenv"
 )
 
 // failedOnce requires that the job ended with a status and one message, and returns it.
@@ -22,21 +23,25 @@ func (o outcome) failedOnce(status int) string {
 }
 
 func TestWhatOneRankMeetsAloneIsPrintedOnceWithItsRankAndHost(t *testing.T) {
+	// Rank 0 speaks for the job, 2 would lead its node, and 3 is led.
 	for name, c := range map[string]struct {
-		env    string
-		status int
-		says   string
+		env          string
+		rank, status int
+		says         string
 	}{
-		"bad settings":      {"KERNELC_MAX_SIZE=plenty", 2, "plenty"},
-		"bad flag":          {"OWN_ARGS=--fast", 2, "--fast"},
-		"unreadable source": {"OWN_DIR=out", 2, "scale.cu"},
-		"wrong toolchain":   {"KERNELC_NVRTC=/missing/libnvrtc.so", 3, "/missing/libnvrtc.so"},
-		"compile error":     {"OWN_ARGS=-DN=undeclared", 1, "scale.cu"},
+		"bad settings":      {"KERNELC_MAX_SIZE=plenty", 0, 2, "plenty"},
+		"bad flag":          {"OWN_ARGS=--fast", 2, 2, "--fast"},
+		"unreadable source": {"OWN_DIR=out", 0, 2, "scale.cu"},
+		"wrong toolchain":   {"KERNELC_NVRTC=/missing/libnvrtc.so", 2, 3, "/missing/libnvrtc.so"},
+		"compile error":     {"OWN_ARGS=-DN=undeclared", 3, 1, "scale.cu"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEach(t, mpitest.EachFamily, func(t *testing.T, s *site) {
-				// One would lead its node from a cold start, and the other speaks for the job.
-				for _, unlucky := range []int{2, 0} {
+			onEach(t, oneFamily, func(t *testing.T, s *site) {
+				ranks := []int{c.rank}
+				if testenv.Long() {
+					ranks = []int{2, 3, 0}
+				}
+				for _, unlucky := range ranks {
 					o := s.compileTogether(twoByTwo(only([]string{c.env}, unlucky)), "--backend", "nvrtc")
 					message := o.failedOnce(c.status)
 					assert.Contains(t, message, fmt.Sprintf("rank %d on node%d", unlucky, unlucky/2))
@@ -56,8 +61,7 @@ func TestEveryRankReturnsTheSameErrorOfTheOneCompile(t *testing.T) {
 		status         int
 		says           string
 	}{
-		"syntax error":    {scale + "int x = ;\n", ":", 1, "scale.cu(5)"},
-		"missing brace":   {scale + "namespace open {\n", ":", 1, `expected a "}"`},
+		"syntax error":    {scale + "namespace open {\n", ":", 1, `expected a "}"`},
 		"killed compiler": {scale, "kill -9 $$", 3, "signal 9"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -35,7 +35,7 @@ func newCompiler(t *testing.T) *compiler.Compiler {
 }
 
 func variant(n string, backend compiler.Backend) compiler.Request {
-	return compiler.Request{Source: scale, Arch: "sm_90", Defines: []string{"N=" + n}, Backend: backend}
+	return compiler.Request{Source: scale, Arch: "sm_90", Defines: []string{"N=" + n}, Options: []string{noRuntime}, Backend: backend}
 }
 
 // requireSameEverywhere compares data with that of every other rank.
@@ -120,7 +120,7 @@ func keepTalking(t *testing.T, world *mpi.Comm) (stop func() error) {
 
 func TestRanksOfAnyCommunicatorMayAskForDifferentKernelsOrNone(t *testing.T) {
 	t.Parallel()
-	mpitest.EachFamily(t, func(t *testing.T, l mpitest.Launcher) {
+	oneFamily(t, func(t *testing.T, l mpitest.Launcher) {
 		t.Parallel()
 		l.Test(t, twoByTwo(nil), func(t *testing.T, world *mpi.Comm) {
 			c := newCompiler(t)

@@ -49,7 +49,7 @@ func TestJobScopeSpreadsTheCompilesAndWarmsEveryNode(t *testing.T) {
 }
 
 func TestNodeScopeCompilesOnceOnEachNode(t *testing.T) {
-	onEach(t, mpitest.EachFamily, func(t *testing.T, s *site) {
+	onEach(t, oneFamily, func(t *testing.T, s *site) {
 		manifest := s.manifest(1, "nvcc")
 		doc := s.run(twoByTwo(nil), "warm", "--mpi", "--scope", "node", manifest).succeeded().summary()
 		assert.Equal(t, summary{Ranks: 4, Nodes: 2, Compiled: 2, Kernels: doc.Kernels}, doc)
@@ -61,7 +61,7 @@ func TestNodeScopeCompilesOnceOnEachNode(t *testing.T) {
 }
 
 func TestAKernelThatOneNodeHasIsSentToTheOthers(t *testing.T) {
-	onEach(t, mpitest.EachFamily, func(t *testing.T, s *site) {
+	onEach(t, oneFamily, func(t *testing.T, s *site) {
 		// Each node starts with one of the two variants.
 		for node := range 2 {
 			cache := filepath.Join(mpitest.NodeTemp(t, node), nodeCache)
@@ -119,6 +119,7 @@ func TestAReceivingRankKnowsTheSymbolsOfNames(t *testing.T) {
 	for _, backend := range []string{"nvcc", "nvrtc"} {
 		t.Run(backend, func(t *testing.T) {
 			s := anySite(t)
+			s.withRuntime()
 			s.write("scale.cu", `#include <cuda_fp16.h>
 namespace ns { template <class T, int N> __global__ void k(T *x) { *x = __half2float(__int2half_rn(N)); } }
 `)
@@ -133,7 +134,7 @@ namespace ns { template <class T, int N> __global__ void k(T *x) { *x = __half2f
 }
 
 func TestARankWithOtherHeadersGetsItsOwnKernel(t *testing.T) {
-	onEach(t, mpitest.EachFamily, func(t *testing.T, s *site) {
+	onEach(t, oneFamily, func(t *testing.T, s *site) {
 		want := []string{s.plainNVCC("sm_90", "-DN=1"), s.plainNVCC("sm_90", "-DN=2")}
 		// The path is the same everywhere, and means another file on each node.
 		s.write("scale.cu", "#include <n.h>\n"+scale)
@@ -197,7 +198,7 @@ func TestARankInAnotherContainerGetsItsOwnKernel(t *testing.T) {
 		s.write("first/n.h", "#define N 1\n")
 		s.write("second/n.h", "#define N 2\n")
 		job := mpitest.Job{Ranks: 2, Nodes: 1, RankEnv: only(s.contained("first", "second"), 1)}
-		job.Env = []string{"NVCC_APPEND_FLAGS=-Xcompiler -include," + s.path("first/n.h")}
+		job.Env = []string{"NVCC_APPEND_FLAGS=" + noRuntime + " -Xcompiler -include," + s.path("first/n.h")}
 		for rank, k := range s.compileTogether(job).succeeded().kernels() {
 			assert.Equal(t, s.plainNVCC("sm_90", fmt.Sprint("-DN=", rank+1)), k.SHA256, "rank %d", rank)
 		}
@@ -217,7 +218,11 @@ func (s *site) noToolchain() []string {
 func TestRanksWithNoToolchainAreServedByOneThatHasIt(t *testing.T) {
 	for name, bare := range map[string][]int{"all but rank 0": {1, 2, 3}, "all but the last": {0, 1, 2}} {
 		t.Run(name, func(t *testing.T) {
-			onEach(t, mpitest.EachFamily, func(t *testing.T, s *site) {
+			each := mpitest.EachFamily
+			if bare[0] == 0 {
+				each = oneFamily
+			}
+			onEach(t, each, func(t *testing.T, s *site) {
 				got := s.compileTogether(twoByTwo(only(s.noToolchain(), bare...))).succeeded().kernels()
 				for rank, k := range got {
 					assert.Equal(t, s.plainNVCC("sm_90"), k.SHA256)
@@ -233,7 +238,7 @@ func TestRanksWithNoToolchainAreServedByOneThatHasIt(t *testing.T) {
 func TestTheToolchainIsProbedOnceOnEachNode(t *testing.T) {
 	s := anySite(t)
 	var cold [][]string
-	for i, ranks := range []int{2, 16} {
+	for i, ranks := range []int{2, size(8, 16)} {
 		job := mpitest.Job{Ranks: ranks, Nodes: 2, Env: []string{fmt.Sprint("KERNELC_CACHE_DIR=/tmp/", nodeCache, i)}}
 		s.compileTogether(job).succeeded()
 		cold = append(cold, s.executions("probe"))

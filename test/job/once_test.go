@@ -12,6 +12,7 @@ import (
 
 func TestEightRanksCompileEachVariantOnceAndThenNever(t *testing.T) {
 	onEach(t, mpitest.Each, func(t *testing.T, s *site) {
+		s.withRuntime()
 		job, manifest := mpitest.Job{Ranks: 8}, s.manifest(2, "nvcc")
 		cold := s.run(job, "warm", "--mpi", manifest).succeeded().summary()
 		assert.Len(t, s.compiles(), 2)
@@ -24,12 +25,8 @@ func TestEightRanksCompileEachVariantOnceAndThenNever(t *testing.T) {
 			assert.Equal(t, cold.Kernels[1].Key, k.Key)
 			assert.Equal(t, cold.Kernels[1].SHA256, k.SHA256)
 		}
-		// MPICH 5 is the one that kills about half of all jobs that exit carelessly.
-		runs := size(1, 20)
-		if s.launcher.Name == "mpich5" {
-			runs = 20
-		}
-		for range runs {
+		// MPICH 5 kills about half of all jobs that exit carelessly, so its other tests would show that too.
+		for range size(1, 20) {
 			warm := s.run(job, "warm", "--mpi", manifest).succeeded().summary()
 			require.Equal(t, summary{Ranks: 8, Nodes: 1, Kernels: warm.Kernels}, warm)
 		}

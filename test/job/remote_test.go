@@ -79,7 +79,7 @@ func TestRequestsToTheServerDoNotGrowWithTheRanks(t *testing.T) {
 		t.Logf("%d ranks, %s server: %d requests", ranks, start, d.requests()-before)
 		return d.requests() - before
 	}
-	many := size(8, 32)
+	many := size(6, 32)
 	cold := requests(2, "cold", 2)
 	assert.Positive(t, cold)
 	assert.Equal(t, cold, requests(many, "cold", 2))

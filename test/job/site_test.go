@@ -25,8 +25,12 @@ import (
 const scale = `#ifndef N
 #define N 2
 #endif
-extern "C" __global__ void scale(int *x) { x[threadIdx.x] *= 1000 + N; }
+extern "C" __attribute__((global)) void scale(int *x) { *x *= 1000 + N; }
 `
+
+// noRuntime skips the headers that nvcc always includes, which take nine tenths
+// of its time and make no difference to scale.
+const noRuntime = "-D__CUDA_RUNTIME_H__"
 
 // nodeCache is the node tier on pretend nodes, below each one's own /tmp.
 const nodeCache = "kernelc-node-tier"
@@ -50,9 +54,12 @@ func newSite(t *testing.T, l mpitest.Launcher) *site {
 	}
 	s.write("scale.cu", scale)
 	s.setenv("KERNELC_CONFIG="+s.write("settings.yaml", ""), "KERNELC_CACHE_DIR="+s.path("cache"),
-		"KERNELC_NVCC="+s.wrap("nvcc", testenv.NVCC(t), ""), "KERNELC_NVRTC="+testenv.NVRTC(t))
+		"KERNELC_NVCC="+s.wrap("nvcc", testenv.NVCC(t), ""), "KERNELC_NVRTC="+testenv.NVRTC(t), "NVCC_APPEND_FLAGS="+noRuntime)
 	return s
 }
+
+// withRuntime undoes noRuntime.
+func (s *site) withRuntime() { s.setenv("NVCC_APPEND_FLAGS=") }
 
 // onEach runs a test in parallel with others, once for each launcher that each chooses.
 func onEach(t *testing.T, each func(*testing.T, func(*testing.T, mpitest.Launcher)), test func(*testing.T, *site)) {
@@ -66,7 +73,23 @@ func onEach(t *testing.T, each func(*testing.T, func(*testing.T, mpitest.Launche
 // anySite is for a test to which the launcher does not matter.
 func anySite(t *testing.T) *site {
 	t.Parallel()
-	return newSite(t, mpitest.Default(t))
+	return newSite(t, quickest(t))
+}
+
+// quickest returns MPICH's launcher if there is one, since it starts pretend nodes in half the time.
+func quickest(t *testing.T) mpitest.Launcher {
+	all := mpitest.Launchers(t)
+	return all[max(0, slices.IndexFunc(all, func(l mpitest.Launcher) bool { return !l.IsOpenMPI() }))]
+}
+
+// oneFamily is mpitest.EachFamily in the long campaigns, and otherwise chooses one launcher.
+func oneFamily(t *testing.T, test func(*testing.T, mpitest.Launcher)) {
+	if testenv.Long() {
+		mpitest.EachFamily(t, test)
+		return
+	}
+	l := quickest(t)
+	t.Run(l.Name, func(t *testing.T) { test(t, l) })
 }
 
 func (s *site) path(name string) string { return filepath.Join(s.dir, name) }

@@ -39,7 +39,7 @@ func TestCompilersStayUnderTheCapOfTheirNode(t *testing.T) {
 }
 
 func TestACompilerInheritsNothingOfTheLauncher(t *testing.T) {
-	onEach(t, mpitest.Each, func(t *testing.T, s *site) {
+	onEach(t, mpitest.EachFamily, func(t *testing.T, s *site) {
 		s.beforeCompiles(`ls /proc/self/fd >"$site/descriptors"; env >"$site/environment"; cat /proc/self/status >"$site/status"; exit 1`)
 		s.compileTogether(mpitest.Job{Ranks: 2, Nodes: 2})
 		// The last is the directory that ls is reading.

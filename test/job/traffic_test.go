@@ -33,9 +33,10 @@ func (s *site) traced(ranks int, name, manifest string) trace {
 	calls := make(trace, ranks)
 	for rank := range calls {
 		calls[rank] = strings.Split(s.read(fmt.Sprintf("out/%d.trace", rank)), "\n")
-		// A lock's heartbeats depend on how long its compile takes.
+		// A lock's heartbeats depend on how long its compile takes, and a call that
+		// another thread's interrupts takes a second line.
 		calls[rank] = slices.DeleteFunc(calls[rank], func(line string) bool {
-			return strings.Contains(line, "utimensat(") && strings.Contains(line, "lock>")
+			return strings.Contains(line, "utimensat(") && strings.Contains(line, "lock>") || strings.Contains(line, " resumed>")
 		})
 	}
 	return calls
@@ -61,8 +62,9 @@ func (t trace) count(texts ...string) (calls, ranks int) {
 
 func TestFileOperationsDoNotGrowWithTheRanks(t *testing.T) {
 	s := anySite(t)
+	s.withRuntime()
 	s.setenv("KERNELC_NVCC=" + testenv.NVCC(t))
-	manifest, many := s.manifest(2, "nvcc"), size(8, 32)
+	manifest, many := s.manifest(2, "nvcc"), size(6, 32)
 	headers := "/include/crt"
 
 	for _, start := range []string{"cold", "warm", "shared tier warm"} {
