@@ -18,8 +18,17 @@ const kernel = `#include "h.h"
 #ifndef B
 #define B 0
 #endif
-__global__ void k(float *x) { int unused; *x = *x / H + A + B; }
+__attribute__((global)) void k(float *x) { int unused; *x = *x / H + A + B; }
 `
+
+// lean splits a command line for kernel. Outside the long campaign it also skips
+// CUDA's implicit header, which takes nine tenths of so small a compile.
+func lean(line string) []string {
+	if strings.Contains(line, " ") && !testenv.Long() {
+		line += " -D__CUDA_RUNTIME_H__"
+	}
+	return strings.Fields(line)
+}
 
 func kernelProject(t *testing.T) string {
 	t.Helper()
@@ -40,7 +49,7 @@ func TestDeviceCompilesMatchNVCCAndRunOnceFromAnyDirectory(t *testing.T) {
 		"-E k.cu",
 		"--version",
 	} {
-		args := strings.Fields(line)
+		args := lean(line)
 		first := n.run(n.dropIn, kernelProject(t), args)
 		require.Zero(t, first.status, first.stderr)
 		assert.Len(t, n.calls(), 1, line)
@@ -51,7 +60,7 @@ func TestDeviceCompilesMatchNVCCAndRunOnceFromAnyDirectory(t *testing.T) {
 
 func TestWhatChangesTheOutputIsAMiss(t *testing.T) {
 	t.Parallel()
-	n, dir, args := newNode(t), kernelProject(t), []string{"-ptx", "-arch=sm_90", "k.cu", `-DB=(sizeof("a b") << 1)`}
+	n, dir, args := newNode(t), kernelProject(t), append(lean("-ptx -arch=sm_90 k.cu"), `-DB=(sizeof("a b") << 1)`)
 	seen := map[string]bool{}
 	check := func(env ...string) {
 		ptx := n.same(dir, args, env...).files[dir+"/k.ptx"]
@@ -117,8 +126,8 @@ func TestWhatIsNotUnderstoodGoesToNVCCUntouched(t *testing.T) {
 		"", "--list-gpu-code", "-M k.cu", "-cubin -arch=90 k.cu", "-cubin -ptx k.cu", "-cubin --no-such-option k.cu", "-cubin absent.cu",
 		"-E -arch=sm_80 -arch=sm_90 k.cu", "-E k.cu -MD -MF k.d", "-E h.h", "-E k.cu -o k.cu", "-E -DA=$((1+2)) k.cu",
 	} {
-		n.same(dir, strings.Fields(line))
-		assert.Equal(t, []string{line}, n.calls())
+		n.same(dir, lean(line))
+		assert.Equal(t, []string{strings.Join(lean(line), " ")}, n.calls())
 	}
 }
 
@@ -128,7 +137,7 @@ func TestFailuresAreThoseOfNVCC(t *testing.T) {
 	for _, line := range []string{
 		"-cubin -DA=oops k.cu", "-cubin -DA=fmaxf(1,2) k.cu", "-cubin -arch=sm_91 k.cu", "-cubin -arch=compute_90 k.cu", "-E k.cu -o absent/k.ii",
 	} {
-		assert.NotZero(t, n.same(dir, strings.Fields(line)).status, line)
+		assert.NotZero(t, n.same(dir, lean(line)).status, line)
 	}
 }
 
@@ -159,13 +168,13 @@ func TestAWrapperThatCallsTheDropInIsNotCalledForEver(t *testing.T) {
 	n := newNode(t)
 	n.wrap(`exec ` + n.dropIn + ` "$@"`)
 	n.env[0] += ":" + filepath.Dir(testenv.NVCC(t))
-	n.same(kernelProject(t), []string{"-ptx", "-arch=sm_90", "k.cu"})
+	n.same(kernelProject(t), lean("-ptx -arch=sm_90 k.cu"))
 	n.same(t.TempDir(), []string{"--list-gpu-arch"})
 }
 
 func TestCacheOnlyNeverCompiles(t *testing.T) {
 	t.Parallel()
-	n, dir, args := newNode(t), kernelProject(t), []string{"-cubin", "-arch=sm_90", "k.cu"}
+	n, dir, args := newNode(t), kernelProject(t), lean("-cubin -arch=sm_90 k.cu")
 	miss := n.run(n.dropIn, dir, args, "KERNELC_CACHE_ONLY=1")
 	assert.Equal(t, exitFailed, miss.status)
 	assert.Contains(t, miss.stderr, "KERNELC_CACHE_ONLY")
