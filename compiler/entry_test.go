@@ -123,14 +123,16 @@ func TestVerifyFindsAWrongImageAndNeverRunsAStoredProgram(t *testing.T) {
 	c, err := New(Config{CacheDir: t.TempDir(), NVCC: testenv.NVCC(t), NVRTC: testenv.NVRTC(t), Env: []string{"PATH=" + os.Getenv("PATH")}})
 	require.NoError(t, err)
 	defer c.Close()
+	c.UseSlots(cache.SlotsConfig{Count: 8, Path: t.TempDir()})
 	gone, wrong := goldenRequest(t), Request{Source: "__global__ void wrong() {}", Arch: "sm_90", Backend: NVRTC}
 	ran := filepath.Join(t.TempDir(), "ran")
 	host := testenv.WriteScript(t, filepath.Join(t.TempDir(), "g++"), "touch "+ran+`; exec g++ "$@"`)
+	lean := []string{"__CUDA_RUNTIME_H__", "K=__attribute__((global))"} // without the runtime's headers
 	for _, r := range c.CompileAll(t.Context(), Batch{Requests: []Request{
 		gone, wrong,
-		{Source: "namespace { __device__ int n; } __global__ void right() { n++; }", Arch: "sm_90"},
-		{Source: "__global__ void hosted() {}", Arch: "sm_90", Options: []string{"-ccbin", host}},
-		{File: testenv.WriteFile(t, t.TempDir()+"/fickle.cu", "namespace { __global__ void k() {} }"), Arch: "sm_90"},
+		{Source: "namespace { __attribute__((device)) int n; } K void right() { n++; }", Defines: lean, Arch: "sm_90"},
+		{Source: "K void hosted() {}", Defines: lean, Arch: "sm_90", Options: []string{"-ccbin", host}},
+		{File: testenv.WriteFile(t, t.TempDir()+"/fickle.cu", "namespace { K void k() {} }"), Defines: lean, Arch: "sm_90"},
 	}}) {
 		require.NoError(t, r.Err)
 	}

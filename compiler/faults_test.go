@@ -110,7 +110,7 @@ func warningsTo(w io.Writer) *slog.Logger {
 }
 
 // cacheFiles lists the files at or below a path of the cache.
-func cacheFiles(t *testing.T, pattern string) (files []string) {
+func cacheFiles(t testing.TB, pattern string) (files []string) {
 	roots, err := filepath.Glob(pattern)
 	require.NoError(t, err)
 	for _, root := range roots {
@@ -127,7 +127,7 @@ func cacheFiles(t *testing.T, pattern string) (files []string) {
 func TestSixteenProcessesCompileOnceBesideListAndPrune(t *testing.T) {
 	runErrand(t)
 	eachBackend(t, func(t *testing.T, backend compiler.Backend) {
-		cfg := newConfig(t)
+		cfg := coldConfig(t)
 		cfg.SharedDir = t.TempDir()
 		nodes := []string{cfg.CacheDir, t.TempDir()}
 		var runners []*runner

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -31,8 +32,40 @@ func lean(defines ...string) []string {
 	return append(defines, noRuntime)
 }
 
-// newConfig returns settings with the real compilers and an empty cache.
+// newConfig returns settings with the real compilers and a cache that has no
+// entry. It knows the compilers already, which saves reading them in each test.
 func newConfig(t testing.TB) compiler.Config {
+	t.Helper()
+	cfg := coldConfig(t)
+	toolchainNotes.Lock()
+	defer toolchainNotes.Unlock()
+	if toolchainNotes.files != nil {
+		for name, text := range toolchainNotes.files {
+			testenv.WriteFile(t, cfg.CacheDir+name, text)
+		}
+		return cfg
+	}
+	files := map[string]string{}
+	for _, backend := range []compiler.Backend{compiler.NVCC, compiler.NVRTC} {
+		_, err := open(t, cfg).Toolchain(t.Context(), backend)
+		require.NoError(t, err)
+	}
+	for _, path := range cacheFiles(t, cfg.CacheDir+"/notes") {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		files[strings.TrimPrefix(path, cfg.CacheDir)] = string(text)
+	}
+	toolchainNotes.files = files
+	return cfg
+}
+
+var toolchainNotes struct {
+	sync.Mutex
+	files map[string]string
+}
+
+// coldConfig is newConfig with an empty cache directory.
+func coldConfig(t testing.TB) compiler.Config {
 	t.Helper()
 	return compiler.Config{
 		CacheDir: t.TempDir(),

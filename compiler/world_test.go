@@ -1,7 +1,9 @@
 package compiler_test
 
 import (
+	"cmp"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -9,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -145,6 +148,8 @@ func ownToolkit(t *testing.T, cfg compiler.Config, backend compiler.Backend) (_ 
 		switch {
 		case err != nil:
 			return err
+		case entry.IsDir() && strings.Contains(name, "/include/") && !testenv.Long():
+			return cmp.Or(os.Symlink(path, root+name), fs.SkipDir) // thousands of files
 		case entry.IsDir():
 			return os.MkdirAll(root+name, 0o755)
 		case entry.Type() == fs.ModeSymlink:
@@ -165,8 +170,14 @@ func ownToolkit(t *testing.T, cfg compiler.Config, backend compiler.Backend) (_ 
 
 // copyFile replaces to by an executable copy of from, with a suffix to its content.
 func copyFile(t testing.TB, from, to, suffix string) {
-	content, err := os.ReadFile(from)
+	source, err := os.Open(from)
 	require.NoError(t, err)
+	defer source.Close()
 	require.NoError(t, os.RemoveAll(to))
-	require.NoError(t, os.Chmod(testenv.WriteFile(t, to, string(content)+suffix), 0o755))
+	syscall.ForkLock.RLock() // as in testenv.WriteFile
+	defer syscall.ForkLock.RUnlock()
+	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE, 0o755)
+	require.NoError(t, err)
+	_, err = io.Copy(target, io.MultiReader(source, strings.NewReader(suffix)))
+	require.NoError(t, cmp.Or(err, target.Close()))
 }
