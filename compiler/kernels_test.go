@@ -175,10 +175,10 @@ extern "C" __global__ void k(__half* h, __nv_bfloat16* b, cuda::std::uint16_t n)
 }
 
 func TestKernelsOnCUTLASSHit(t *testing.T) {
-	if !testenv.Long() {
-		t.Skip("takes half a minute; set KERNELC_TEST_LONG=1")
-	}
 	bothBackends(t, func(t *testing.T, b *kernelBench) {
+		if b.backend == compiler.NVCC && !testenv.Long() {
+			t.Skip("nvcc lists what it read; set KERNELC_TEST_LONG=1")
+		}
 		req := b.request(`#include <cute/tensor.hpp>
 __global__ void k(float* p) { cute::make_tensor(cute::make_gmem_ptr(p), cute::Int<8>{})(threadIdx.x) = 1; }`)
 		req.Include = []string{filepath.Join(testenv.Prefix(t, "cutlass"), "include")}

@@ -21,7 +21,8 @@ func pinsOf(q *query, usesPath bool, headers []inputs.Header, image []byte) (use
 		return 0, 0
 	}
 	debug := cmdline.Debug(q.Job.Options)
-	searchable := q.Job.Format != LTOIR && (q.Job.Format != Fatbin || plainFatbin(image))
+	lto := q.Job.Format == LTOIR || embedsLTO(q.Job.Options)
+	searchable := !lto && (q.Job.Format != Fatbin || plainFatbin(image))
 	holds := func(text string) bool { return !searchable || holdsText(image, text) }
 
 	var paths []string
@@ -33,7 +34,7 @@ func pinsOf(q *query, usesPath bool, headers []inputs.Header, image []byte) (use
 	}
 	if len(paths) > 0 && (debug || usesPath || slices.ContainsFunc(paths, func(p string) bool { return holds(lastElement(p)) })) {
 		user = inputs.PinPaths
-		if (debug || q.Job.Format == LTOIR) && slices.ContainsFunc(paths, func(p string) bool { return !path.IsAbs(p) }) {
+		if (debug || lto) && slices.ContainsFunc(paths, func(p string) bool { return !path.IsAbs(p) }) {
 			user |= inputs.PinWorkDir
 		}
 	}
@@ -44,6 +45,11 @@ func pinsOf(q *query, usesPath bool, headers []inputs.Header, image []byte) (use
 		system = inputs.PinPaths
 	}
 	return user, system
+}
+
+// embedsLTO reports whether options put LTO-IR, which holds the working directory, into a fatbin.
+func embedsLTO(options []string) bool {
+	return cmdline.Has(options, "dlink-time-opt", "lto") || slices.ContainsFunc(options, func(word string) bool { return strings.Contains(word, "lto_") })
 }
 
 // lastElement returns the end of a path that every spelling of it by the

@@ -291,6 +291,16 @@ func touchAll(t *testing.T, root string) {
 }
 
 func TestNothingMissesWithoutNeed(t *testing.T) {
+	missesWhenMoved := func(format compiler.Format, options ...string) func(*world) {
+		return func(w *world) {
+			w.req.Emit, w.req.Options = format, options
+			w.compile()
+			moved := filepath.Join(w.t.TempDir(), "moved")
+			w.rename(".", moved)
+			w.req.Dir = moved
+			assert.Equal(w.t, compiler.Compiled, w.compile().Origin)
+		}
+	}
 	playScenarios(t, []scenario{
 		{name: "TouchedRespeltOrMoved", prologue: "#include <h.h>\n// __TIME__ and __FILE__ in a comment", play: func(w *world) {
 			w.define("b/h.h", 1)
@@ -321,14 +331,8 @@ func TestNothingMissesWithoutNeed(t *testing.T) {
 			w.req.Include = []string{"longer"}
 			w.misses(len("longer/h.h") + 1)
 		}},
-		{name: "UnlessTheOutputIsLTOIR", prologue: "#define V 1", play: func(w *world) {
-			w.req.Emit = compiler.LTOIR
-			w.compile()
-			moved := filepath.Join(w.t.TempDir(), "moved")
-			w.rename(".", moved)
-			w.req.Dir = moved
-			assert.Equal(w.t, compiler.Compiled, w.compile().Origin)
-		}},
+		{name: "UnlessTheOutputIsLTOIR", prologue: "#define V 1", play: missesWhenMoved(compiler.LTOIR)},
+		{name: "UnlessTheOutputEmbedsLTOIR", only: compiler.NVCC, prologue: "#define V 1", play: missesWhenMoved(compiler.Fatbin, "-dlto", "-rdc=true")},
 		{name: "UnlessTheOutputHasLineInformation", prologue: "#define V 1", play: func(w *world) {
 			w.req.Options, w.req.File = []string{"-lineinfo"}, w.path("src/k.cu")
 			w.misses(1)

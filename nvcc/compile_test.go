@@ -212,6 +212,9 @@ func TestNamesAreInstantiatedAndResolved(t *testing.T) {
 		fat := textJob(t, cuda.Fatbin, templates)
 		fat.Archs = []string{"sm_80", "sm_90"}
 		for _, job := range []cuda.Job{fileJob(t, cuda.Cubin, "kernel.cu", templates), textJob(t, cuda.LTOIR, templates), fat} {
+			if job.Format != cuda.Cubin && toolchain.Path != testenv.NVCC(t) && !testenv.Long() {
+				continue
+			}
 			job.Names = []string{"hidden"}
 			for name := range want {
 				job.Names = append(job.Names, name)

@@ -31,7 +31,7 @@ func effectOf(name string) effect {
 		return direct
 	case "PATH", "LD_LIBRARY_PATH", "TMPDIR", callersVariable:
 		return locating
-	case "NVCC_CCBIN", "GCC_EXEC_PREFIX", "COMPILER_PATH":
+	case "NVCC_CCBIN", "GCC_EXEC_PREFIX", "COMPILER_PATH", "GCC_ROOT", "BINUTILS_ROOT":
 		return choosing
 	case "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR", "CUDA_VERSION", "CUDA_INSTALL_PATH", "CUDAToolkit_ROOT",
 		"CUDA_TOOLKIT_ROOT_DIR", "CUDATOOLKIT_HOME", "CRAY_CUDATOOLKIT_DIR", "EBROOTCUDA", "CONDA_PREFIX",

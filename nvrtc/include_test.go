@@ -119,17 +119,6 @@ __global__ void k(__half* h, __nv_bfloat16* b, cuda::std::uint32_t* n) {
 	})
 }
 
-func TestCuTeCompiles(t *testing.T) {
-	t.Parallel()
-	job := text(`#include <cute/tensor.hpp>
-__global__ void k(float* p) {
-  auto t = cute::make_tensor(cute::make_gmem_ptr(p), cute::make_shape(cute::Int<8>{}, 4));
-  t(threadIdx.x, 1) = cute::size(t);
-}`, "-std=c++17", "--expt-relaxed-constexpr")
-	job.Include = []string{filepath.Join(testenv.Prefix(t, "cutlass"), "include")}
-	assert.NotEmpty(t, compile(t, open(t), job).Image)
-}
-
 // usesC holds under nvcc too.
 const usesC = `
 static_assert(sizeof(int8_t) == 1 && sizeof(std::uint64_t) == 8 && sizeof(uintptr_t) == sizeof(void*));
