@@ -72,14 +72,11 @@ func (w *Window) begin(a access, m *launch.Memory) *Request {
 
 // part returns the range that an access means, in this rank's mapping of it.
 func (w *Window) part(a access) (*launch.Memory, error) {
-	owner, offset := int(a.Owner), a.Offset
-	if w.mapped[owner] == nil {
-		return nil, fmt.Errorf("rank %d has not mapped the window of rank %d", w.c.rank, owner)
+	part := w.mapped[int(a.Owner)]
+	if part == nil {
+		return nil, fmt.Errorf("rank %d has not mapped the window of rank %d", w.c.rank, a.Owner)
 	}
-	if owner != w.c.rank {
-		offset += w.shares[owner].Export.Offset
-	}
-	return w.mapped[owner].Slice(int(offset), int(a.Size))
+	return part.Slice(int(a.Offset), int(a.Size))
 }
 
 // The data of an access goes under an even tag towards the server, and under an

@@ -110,6 +110,25 @@ func testWindow(t *testing.T, r *rank) {
 	require.ErrorIs(t, w.Fence(ctx), mpi.ErrClosed)
 }
 
+func testWindowAfterMessages(t *testing.T, r *rank) {
+	const n = 4 << 20 // a block of its own, whose address the driver gives out again
+	ctx, got := t.Context(), r.alloc(t, 64)
+	for round := range 3 {
+		want := func(rank int) []byte { return payload(round*r.Size()+rank, 64) }
+		part := r.alloc(t, n)
+		front := write(t, must(part.Slice(0, 64)), want(r.Rank()))
+		first, second := must(r.NewWindow(ctx, part)), must(r.NewWindow(ctx, front))
+		must(r.Sendrecv(ctx, front, r.right(), got, r.left(), 0))
+		require.NoError(t, first.Close(ctx))
+		require.NoError(t, second.Get(ctx, got, r.right(), 0))
+		requireHolds(t, got, want(r.right()))
+		require.NoError(t, second.Close(ctx))
+		must(r.Sendrecv(ctx, front, r.right(), got, r.left(), 0)) // this mapping outlives the buffer
+		requireHolds(t, got, want(r.left()))
+		require.NoError(t, part.Close())
+	}
+}
+
 func testFence(t *testing.T, r *rank) {
 	const n = 4096
 	ctx := t.Context()

@@ -173,8 +173,21 @@ func (s *imports) drop(chosen func(importKey, *mapping) bool) (err error) {
 	return err
 }
 
-// mapPeer returns a held mapping of what a peer exported.
-func (c *Comm) mapPeer(peer int, e launch.Export) (*mapping, error) {
+// mapPeer returns the range that a peer exported, and the mapping to release after its use.
+func (c *Comm) mapPeer(peer int, e launch.Export) (*launch.Memory, *mapping, error) {
+	m, err := c.mapAllocation(peer, e)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w from rank %d: %w", errNoIPC, peer, err)
+	}
+	view, err := m.memory.Slice(int(e.Offset), int(e.Size))
+	if err != nil {
+		c.imports.release(m)
+		return nil, nil, err
+	}
+	return view, m, nil
+}
+
+func (c *Comm) mapAllocation(peer int, e launch.Export) (*mapping, error) {
 	key := importKey{peer, e.ID}
 	if m := c.imports.hold(key); m != nil {
 		return m, nil
@@ -192,7 +205,7 @@ func (c *Comm) mapPeer(peer int, e launch.Export) (*mapping, error) {
 		memory, err = c.device.Import(e)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w from rank %d: %w", errNoIPC, peer, err)
+		return nil, err
 	}
 	m := &mapping{memory: memory, base: e.Base, users: 1}
 	surplus := c.imports.add(key, m, c.limits.mappings)
@@ -208,15 +221,11 @@ func (c *Comm) pull(ctx context.Context, peer int, dst *launch.Memory, o offer) 
 	case peer == c.rank:
 		return c.copyNow(ctx, dst, c.sending.get(o.ID))
 	}
-	m, err := c.mapPeer(peer, o.Export)
+	src, m, err := c.mapPeer(peer, o.Export)
 	if err != nil {
 		return err
 	}
 	defer c.imports.release(m)
-	src, err := m.memory.Slice(int(o.Export.Offset), int(o.Size))
-	if err != nil {
-		return err
-	}
 	return c.copyNow(ctx, dst, src)
 }
 

@@ -2,12 +2,15 @@ package gpumpi_test
 
 import (
 	"context"
+	"errors"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/kernelc/kernelc/gpumpi"
 	"github.com/kernelc/kernelc/internal/testenv"
@@ -109,6 +112,31 @@ func testManyAtOnce(t *testing.T, r *rank) {
 	if r.fake != nil {
 		assert.LessOrEqual(t, r.fake.Counts(t).PinnedBytes, int64(2*gpumpi.Lanes*gpumpi.LaneSize))
 	}
+}
+
+func testGoroutines(t *testing.T, r *rank) {
+	const count, n = 64, 16
+	ctx, all := t.Context(), r.alloc(t, 2*count*n)
+	var g errgroup.Group
+	for id := range count {
+		g.Go(func() error {
+			stream := must(r.device.NewStream())
+			defer stream.Close()
+			send, recv := must(all.Slice(2*id*n, n)).On(stream), must(all.Slice((2*id+1)*n, n)).On(stream)
+			err := stream.Fill(send, byte(id+r.Rank()))
+			if runtime.Gosched(); id%32 == 0 {
+				runtime.GC()
+			}
+			_, sendErr := r.Sendrecv(ctx, send, r.right(), recv, r.left(), id)
+			return errors.Join(err, sendErr)
+		})
+	}
+	require.NoError(t, g.Wait())
+	var want []byte
+	for id := range count {
+		want = slices.Concat(want, filled(id+r.Rank(), n), filled(id+r.left(), n))
+	}
+	requireHolds(t, all, want)
 }
 
 func testCancellation(t *testing.T, r *rank) {

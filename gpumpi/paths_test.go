@@ -29,6 +29,8 @@ var behaviours = []struct {
 	{"allgatherv lays pieces end to end", testAllgatherv},
 	{"windows move data between all ranks", testWindow},
 	{"fences order a window with its stream", testFence},
+	{"windows and messages share buffers that come and go", testWindowAfterMessages},
+	{"goroutines need no thread or context", testGoroutines},
 	{"offsets may exceed 2 GiB", testFarOffsets},
 	{"sizes may exceed 2 GiB", testHugeMessage},
 }

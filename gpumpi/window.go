@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -32,6 +31,7 @@ type Window struct {
 	reaches  []reach
 	progress []int                  // each rank's progress rank
 	mapped   map[int]*launch.Memory // the parts that this rank can touch, by owner
+	held     []*mapping             // of which those are views
 	tags     ids[struct{}]
 
 	stopServing func()
@@ -125,12 +125,12 @@ func (w *Window) mapParts(neighbours []int) (failure error) {
 		if rank == c.rank || e.Size == 0 {
 			continue
 		}
-		whole, err := c.device.Import(e)
+		part, m, err := c.mapPeer(rank, e)
 		switch {
 		case err == nil:
-			w.mapped[rank] = whole
+			w.mapped[rank], w.held = part, append(w.held, m)
 		case c.forced == IPC:
-			failure = fmt.Errorf("%w from rank %d: %w", errNoIPC, rank, err)
+			failure = err
 		default:
 			c.giveUpIPC(rank, err)
 		}
@@ -231,13 +231,12 @@ func (w *Window) Close(ctx context.Context) error {
 	return errors.Join(fenced, w.unmap(), w.requests.Barrier(ctx), w.closeComms())
 }
 
-func (w *Window) unmap() (err error) {
-	for owner, whole := range w.mapped {
-		if owner != w.c.rank {
-			err = errors.Join(err, whole.Close())
-		}
+// unmap leaves mapped only what another window or a message is using.
+func (w *Window) unmap() error {
+	for _, m := range w.held {
+		w.c.imports.release(m)
 	}
-	return err
+	return w.c.imports.drop(func(_ importKey, m *mapping) bool { return slices.Contains(w.held, m) })
 }
 
 func (w *Window) closeComms() error { return errors.Join(w.requests.Close(), w.offers.Close()) }

@@ -14,6 +14,7 @@ import (
 	"log"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/kernelc/kernelc/gpumpi"
@@ -28,6 +29,7 @@ const (
 	automatic    = "gpumpi"
 	forcedStaged = "gpumpi, staging forced"
 	targetSize   = 64 << 20
+	hugeSize     = 1 << 30
 )
 
 func main() {
@@ -57,8 +59,11 @@ func run(ctx context.Context) error {
 		return err
 	}
 	b.printf("%s, %s, CUDA support on: %v\n", b.device.Name, job.Info().Version, job.Info().CUDA.Enabled)
+	if err := b.footprint(ctx); err != nil {
+		return err
+	}
 	var missed error
-	for _, size := range []int{8, 1 << 20, targetSize, 1 << 30} {
+	for _, size := range []int{8, 1 << 20, targetSize, hugeSize} {
 		times, err := b.measure(ctx, size)
 		if err != nil {
 			return err
@@ -97,6 +102,31 @@ func (b *bench) printf(format string, args ...any) {
 	if b.world.Rank() == 0 {
 		fmt.Printf(format, args...)
 	}
+}
+
+// footprint shows what staging a huge message each way adds to the peak of the
+// host's resident memory, which includes all that is pinned.
+func (b *bench) footprint(ctx context.Context) error {
+	both, err := b.device.Alloc(2 * hugeSize)
+	if err != nil {
+		return err
+	}
+	defer both.Close()
+	send, _ := both.Slice(0, hugeSize)
+	recv, _ := both.Slice(hugeSize, hugeSize)
+	peer := 1 - b.world.Rank()
+	before := peakKiB()
+	if _, err := b.staged.Sendrecv(ctx, send, peer, recv, peer, 0); err != nil {
+		return err
+	}
+	b.printf("staging %d bytes each way takes %d MiB of the host's memory\n", hugeSize, (peakKiB()-before)>>10)
+	return nil
+}
+
+func peakKiB() int64 {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on wrong arguments
+	return usage.Maxrss
 }
 
 // A method moves the buffer from the rank that is sending to the other.
