@@ -137,7 +137,7 @@ linters:
         gpuarray:
           list-mode: lax
           files: ["${base-path}/gpuarray/*.go", "!$test"]
-          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/compiler$, github.com/kernelc/kernelc/launch$]
+          allow: [github.com/kernelc/kernelc/internal/, github.com/kernelc/kernelc/compiler$, github.com/kernelc/kernelc/launch$, github.com/kernelc/kernelc/nvrtc$]
           deny: *other-packages
         gpumpi:
           list-mode: lax

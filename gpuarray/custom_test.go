@@ -19,6 +19,7 @@ import (
 	"github.com/kernelc/kernelc/internal/manifest"
 	"github.com/kernelc/kernelc/internal/testenv"
 	"github.com/kernelc/kernelc/launch"
+	"github.com/kernelc/kernelc/nvrtc"
 )
 
 func elementwise(params, body string) *gpuarray.Elementwise {
@@ -178,6 +179,14 @@ func TestCompileErrorsPointAtTheUsersText(t *testing.T) {
 	}
 }
 
+func TestAPreambleMayIncludeHeadersThatDeclareTheFixedWidthTypes(t *testing.T) {
+	c := newCompiler(t, compiler.Config{CacheDir: sharedCache})
+	for _, header := range []string{"stdint.h", "cuda/std/cstdint"} {
+		k := must(gpuarray.NewElementwise(gpuarray.ElementwiseSpec{Preamble: "#include <" + header + ">", Params: "int64_t* x", Body: "x[i] = (uint64_t)i"}))
+		require.NoError(t, second(c.Compile(t.Context(), k.Request("sm_90"))))
+	}
+}
+
 func TestARecordedRunCanBeWarmedFor(t *testing.T) {
 	driver, path, warmed := standIn(t, customRequests()).Open(t), filepath.Join(t.TempDir(), "kernels.yaml"), t.TempDir()
 	run := func(cfg compiler.Config) {
@@ -192,10 +201,21 @@ func TestARecordedRunCanBeWarmedFor(t *testing.T) {
 	run(compiler.Config{CacheDir: warmed, CacheOnly: true})
 }
 
-func TestNvccStandsInForAMissingNVRTC(t *testing.T) {
-	r := newRig(t, standIn(t, customRequests()).Open(t),
-		compiler.Config{CacheDir: t.TempDir(), NVRTC: filepath.Join(t.TempDir(), "absent.so"), NVCC: testenv.NVCC(t)})
-	y := upload(t, r, 0.0)
-	require.NoError(t, widen.Run(t.Context(), upload[uint8](t, r, 2), upload(t, r, of[float16.Float16](4)), y))
-	holds(t, []float64{7}, y)
+func TestNvccStandsInForAMissingNVRTCButNotForAWrongOne(t *testing.T) {
+	driver := standIn(t, customRequests()).Open(t)
+	run := func(cfg compiler.Config) (*gpuarray.Array[float64], error) {
+		cfg.CacheDir = t.TempDir()
+		c := must(compiler.New(cfg))
+		defer c.Close()
+		r := rig{Engine: gpuarray.NewEngine(c), stream: driver.Devices()[0].Stream()}
+		y := upload(t, r, 0.0)
+		return y, widen.Run(t.Context(), upload[uint8](t, r, 2), upload(t, r, of[float16.Float16](4)), y)
+	}
+	require.ErrorContains(t, second(run(compiler.Config{NVCC: testenv.NVCC(t), NVRTC: "/absent.so"})), "/absent.so")
+
+	if _, err := nvrtc.Find("", nil); err == nil {
+		t.Skip("this machine has NVRTC in a default place")
+	}
+	alone := testenv.WriteScript(t, filepath.Join(t.TempDir(), "bin", "nvcc"), "exec "+testenv.NVCC(t)+` "$@"`)
+	holds(t, []float64{7}, must(run(compiler.Config{NVCC: alone, Env: []string{"PATH=/usr/bin:/bin"}})))
 }

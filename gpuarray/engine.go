@@ -19,6 +19,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/launch"
+	"github.com/kernelc/kernelc/nvrtc"
 )
 
 // An Engine compiles generated kernels, and keeps them loaded on any number of devices.
@@ -103,9 +104,10 @@ func (e *Engine) kernels(ctx context.Context, p *program, d *launch.Device) (*ke
 	return k, nil
 }
 
+// compile turns to nvcc where there is no NVRTC, but not where one is named wrongly or broken.
 func (e *Engine) compile(ctx context.Context, req compiler.Request) (*compiler.Artifact, error) {
 	artifact, err := e.compiler.Compile(ctx, req)
-	if _, lacking := errors.AsType[*compiler.ToolchainError](err); !lacking && !errors.Is(err, compiler.ErrNotCached) {
+	if !errors.Is(err, nvrtc.ErrNotFound) && !errors.Is(err, compiler.ErrNotCached) {
 		return artifact, err
 	}
 	req.Backend = compiler.NVCC

@@ -33,11 +33,6 @@ const (
 
 const identifierBytes = "_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
-// NVRTC has no <stdint.h>. These agree with the one that nvcc includes by itself.
-const fixedWidthTypes = `typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long int64_t;
-typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned uint32_t; typedef unsigned long uint64_t;
-`
-
 // A shape is how a block covers a tile; see cuda/tile.cuh.
 type shape struct{ threads, unroll, width int }
 
@@ -126,7 +121,7 @@ func prelude(tokens []string) (text string) {
 		text += "#include <cuda_fp16.h>\n"
 	}
 	if slices.ContainsFunc(tokens, func(t string) bool { return strings.HasSuffix(t, "_t") }) {
-		text += fixedWidthTypes
+		text += "#include <stdint.h>\n"
 	}
 	if slices.Contains(tokens, "complex") {
 		text += complexSource

@@ -75,7 +75,7 @@ func gpuRig(t testing.TB) rig {
 // The engine still compiles them for the GPU, and reads the parameters from that.
 func standIn(t testing.TB, requests []compiler.Request, archs ...string) *fakecuda.Driver {
 	t.Helper()
-	unit, entry := "#include <cuda_fp16.h>\n", regexp.MustCompile(`\(kc::threads\) (\w+)`)
+	unit, entry := "#include <cuda_fp16.h>\n#include <stdint.h>\n", regexp.MustCompile(`\(kc::threads\) (\w+)`)
 	var kernels []string
 	for i, r := range requests {
 		unit += fmt.Sprintf("namespace unit%d {\n%s\n}\n", i, r.Source)

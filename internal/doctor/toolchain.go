@@ -178,7 +178,7 @@ func checkToolchains(opts Options, withNVCC, withNVRTC outcome) []Check {
 	}
 	if withNVRTC.Absent {
 		second[0].Status = Note
-		backend.Summary += "; --backend nvrtc and generated kernels will fail"
+		backend.Summary += ", and for generated kernels; --backend nvrtc will fail"
 	}
 	switch {
 	case withNVCC.Absent && withNVRTC.Absent && !opts.Settings.CacheOnly:
