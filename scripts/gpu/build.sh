@@ -4,6 +4,7 @@
 set -eu
 dir=${1:?usage: $0 DIR}
 mkdir -p "$dir"
+CGO_CFLAGS='-O2 -Wno-deprecated-declarations' go build -ldflags='-s -w' -o "$dir/" ./cmd/kernelc
 export CGO_ENABLED=0
-go test -c -ldflags='-s -w' -o "$dir/" ./launch ./gpuarray
-go build -ldflags='-s -w' -o "$dir/" ./bench/gpu ./examples/...
+go test -c -ldflags='-s -w' -o "$dir/" ./launch ./gpuarray ./gpumpi
+go build -ldflags='-s -w' -o "$dir/" ./bench/gpu ./bench/gpumpi ./examples/...
