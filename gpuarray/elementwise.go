@@ -19,6 +19,8 @@ type ElementwiseSpec struct {
 	Params   string // such as "float a, const float* x, float* y"
 	Body     string // such as "y[i] += a * x[i]"
 	Preamble string // __device__ functions and includes; optional
+
+	_ [0]func() // leaves room for fields that cannot be compared
 }
 
 // An Elementwise is a generated kernel. It belongs to no device or engine.

@@ -19,6 +19,8 @@ type ReductionSpec struct {
 	Reduce   string // of a and b, associative and commutative, such as "a + b"
 	Neutral  string // what Reduce may take in any number of times, such as "0"
 	Preamble string
+
+	_ [0]func() // leaves room for fields that cannot be compared
 }
 
 // A Reduction is a generated kernel whose values and result have type R. It

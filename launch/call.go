@@ -34,6 +34,8 @@ type Config struct {
 	SharedBytes int     // dynamic shared memory, up to Device.MaxSharedBytes
 	Cooperative bool    // all blocks run at once, so that the grid can synchronise
 	Stream      *Stream // nil for the default stream
+
+	_ [0]func() // leaves room for fields that cannot be compared
 }
 
 // launchConfig is CUlaunchConfig.

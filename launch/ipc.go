@@ -24,25 +24,37 @@ const (
 )
 
 // Export describes m to other processes. They must close their imports before m
-// is closed. Memory of size 0 cannot be exported.
+// is closed. An allocation of size 0 cannot be exported.
 func (m *Memory) Export() (Export, error) {
-	d := m.Device()
-	var e Export
+	whole, err := m.exportAllocation()
+	if err != nil {
+		return Export{}, fmt.Errorf("export memory of %v: %w", m.Device(), err)
+	}
+	e := *whole
+	e.Offset, e.Size = int64(m.address)-int64(e.Base), int64(m.size)
+	return e, nil
+}
+
+func (m *Memory) exportAllocation() (*Export, error) {
+	if m.exported != nil && m.exported.Load() != nil {
+		return m.exported.Load(), m.Err()
+	}
+	d, e := m.Device(), new(Export)
 	err := d.do(func() error {
 		base, _, err := d.allocation(m.address)
 		if err != nil {
 			return err
 		}
-		e.Base, e.Offset, e.Size = uint64(base), int64(m.address-base), int64(m.size)
+		e.Base = uint64(base)
 		if err := d.api.pointerAttribute.call(uintptr(unsafe.Pointer(&e.ID)), pointerBufferID, uintptr(base)); err != nil {
 			return err
 		}
 		return d.api.exportMemory.call(uintptr(unsafe.Pointer(&e.Handle)), uintptr(base))
 	}, m.res)
-	if err != nil {
-		return Export{}, fmt.Errorf("export memory of %v: %w", d, err)
+	if err == nil && m.exported != nil {
+		m.exported.Store(e)
 	}
-	return e, nil
+	return e, err
 }
 
 // Import maps the whole allocation that another process exported; slice it at

@@ -3,6 +3,7 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -24,6 +25,8 @@ type Memory struct {
 	address Address
 	size    int
 	stream  *Stream
+	// exported remembers the allocation's handle. It is nil for memory that is not ours to free.
+	exported *atomic.Pointer[Export]
 }
 
 // Alloc allocates uninitialised memory that belongs to the default stream.
@@ -35,7 +38,7 @@ func (s *Stream) Alloc(size int) (*Memory, error) {
 	if size < 0 {
 		return nil, fmt.Errorf("allocate %d bytes: the size is negative", size)
 	}
-	m := &Memory{owner: true, size: size, stream: s}
+	m := &Memory{owner: true, size: size, stream: s, exported: new(atomic.Pointer[Export])}
 	var err error
 	m.res, err = d.create("memory", func() error {
 		if size == 0 {
@@ -110,7 +113,7 @@ func (m *Memory) Slice(offset, size int) (*Memory, error) {
 	if err := checkRange(offset, size, m.size); err != nil {
 		return nil, err
 	}
-	return &Memory{res: m.res, address: m.address + Address(offset), size: size, stream: m.stream}, nil
+	return &Memory{res: m.res, address: m.address + Address(offset), size: size, stream: m.stream, exported: m.exported}, nil
 }
 
 func checkRange(offset, size, limit int) error {
@@ -123,7 +126,7 @@ func checkRange(offset, size, limit int) error {
 // On returns a view that belongs to another stream. It does not make that stream
 // wait for earlier work: see [Stream.Wait].
 func (m *Memory) On(s *Stream) *Memory {
-	return &Memory{res: m.res, address: m.address, size: m.size, stream: s}
+	return &Memory{res: m.res, address: m.address, size: m.size, stream: s, exported: m.exported}
 }
 
 // Close waits for the device and frees the memory, which ends all its views. A

@@ -157,7 +157,12 @@ func TestAnotherProcessMapsExportedMemory(t *testing.T) {
 		assert.Equal(t, "ab***fgh", string(download[byte](t, m)))
 		assert.Equal(t, []byte{1}, download[byte](t, before))
 
+		assert.Equal(t, e, must(must(d.Wrap(m.Address()+2, 3)).Export()), "remembered or not")
+		assert.EqualValues(t, 5, must(must(m.Slice(5, 1)).Export()).Offset)
+
 		require.NoError(t, m.Close())
+		_, err := m.Export()
+		require.ErrorIs(t, err, launch.ErrClosed)
 		assert.NotEqual(t, e.ID, must(must(d.Alloc(8)).Export()).ID)
 	})
 }
