@@ -7,7 +7,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"log"
 	"slices"
 
 	"github.com/kernelc/kernelc/compiler"
@@ -18,11 +17,7 @@ import (
 	"github.com/kernelc/kernelc/launch"
 )
 
-func main() {
-	if err := gpujob.Run(context.Background(), allgatherv); err != nil {
-		log.Fatal(err)
-	}
-}
+func main() { gpujob.Main(allgatherv) }
 
 // pieceOf returns what a rank brings: 0; 10, 11; 20, 21, 22 and so on.
 func pieceOf(rank int) []float32 {

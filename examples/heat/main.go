@@ -51,6 +51,7 @@ func main() {
 	job, err := mpi.Init(ctx, mpi.Config{Library: settings.MPILib})
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "heat:", err)
+		mpi.Abandon(1)
 		os.Exit(1)
 	}
 	err = run(ctx, job.World(), opts, settings, settingsErr)

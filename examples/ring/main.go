@@ -8,7 +8,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"log"
 	"slices"
 
 	"github.com/kernelc/kernelc/examples/internal/gpujob"
@@ -18,11 +17,7 @@ import (
 
 const count = 1 << 20
 
-func main() {
-	if err := gpujob.Run(context.Background(), ring); err != nil {
-		log.Fatal(err)
-	}
-}
+func main() { gpujob.Main(ring) }
 
 func valuesOf(rank int) []int32 {
 	values := make([]int32, count)

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"slices"
 
 	"github.com/kernelc/kernelc/examples/internal/gpujob"
@@ -16,11 +15,7 @@ import (
 	"github.com/kernelc/kernelc/launch"
 )
 
-func main() {
-	if err := gpujob.Run(context.Background(), sendrecv); err != nil {
-		log.Fatal(err)
-	}
-}
+func main() { gpujob.Main(sendrecv) }
 
 func sendrecv(ctx context.Context, comm *gpumpi.Comm, device *launch.Device) error {
 	if comm.Size() != 2 {

@@ -4,6 +4,8 @@ package gpujob
 import (
 	"context"
 	"errors"
+	"log"
+	"os"
 
 	"github.com/kernelc/kernelc/config"
 	"github.com/kernelc/kernelc/gpumpi"
@@ -11,9 +13,16 @@ import (
 	"github.com/kernelc/kernelc/mpi"
 )
 
-// Run starts MPI, gives this rank a GPU, and calls work. After an error the
-// caller exits, and the launcher ends the other ranks.
-func Run(ctx context.Context, work func(context.Context, *gpumpi.Comm, *launch.Device) error) error {
+// Main starts MPI, gives this rank a GPU, and calls work. An error ends the job.
+func Main(work func(context.Context, *gpumpi.Comm, *launch.Device) error) {
+	if err := run(context.Background(), work); err != nil {
+		log.Print(err)
+		mpi.Abandon(1) // other ranks may be waiting for this one to start MPI
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, work func(context.Context, *gpumpi.Comm, *launch.Device) error) error {
 	settings, err := config.Read()
 	if err != nil {
 		return err
