@@ -29,12 +29,12 @@ func (w *Window) access(ctx context.Context, put bool, buf launch.Buffer, owner,
 		return fmt.Errorf("%d bytes at offset %d do not lie within the %d that rank %d has in the window", m.Size(), offset, w.Size(owner), owner)
 	}
 	a := access{Put: put, Owner: int32(owner), Offset: int64(offset), Size: int64(m.Size())}
-	_, err = w.begin(a, m).Wait(ctx)
+	_, err = w.prepare(a, m).run(ctx)
 	return err
 }
 
-// begin starts an access that later fences will wait for.
-func (w *Window) begin(a access, m *launch.Memory) *Request {
+// prepare makes an access that later fences will wait for.
+func (w *Window) prepare(a access, m *launch.Memory) *Request {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
@@ -43,7 +43,7 @@ func (w *Window) begin(a access, m *launch.Memory) *Request {
 	r, ready := new(Request), markStream(m)
 	w.pending[r] = struct{}{}
 	forget := func() { delete(w.pending, r) }
-	started := w.c.run(r, ready, func(ctx context.Context) error {
+	prepared := w.c.prepare(r, ready, func(ctx context.Context) error {
 		defer func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
@@ -64,10 +64,10 @@ func (w *Window) begin(a access, m *launch.Memory) *Request {
 		}
 		return w.c.copyNow(ctx, m, part)
 	})
-	if started != r {
+	if prepared != r {
 		forget()
 	}
-	return started
+	return prepared
 }
 
 // part returns the range that an access means, in this rank's mapping of it.
@@ -99,9 +99,9 @@ func (w *Window) ask(ctx context.Context, route Route, a access, m *launch.Memor
 	}
 	server := envelope{w.offers, route.Via, a.tag()}
 	if a.Put {
-		_, err = w.c.send(server, m, mark{}, route.Path).Wait(ctx)
+		_, err = w.c.send(server, m, mark{}, route.Path).run(ctx)
 	} else {
-		_, err = w.c.receive(server, m, mark{}).Wait(ctx)
+		_, err = w.c.receive(server, m, mark{}).run(ctx)
 	}
 	return err
 }
@@ -124,9 +124,9 @@ func (w *Window) serve(ctx context.Context) {
 		}
 		part, err := w.part(a)
 		if origin := (envelope{w.offers, from.Source, a.tag()}); a.Put {
-			c.receive(origin, part, mark{err: err})
+			c.receive(origin, part, mark{err: err}).start()
 		} else {
-			c.send(origin, part, mark{err: err}, c.withoutIPC(c.rank, from.Source))
+			c.send(origin, part, mark{err: err}, c.withoutIPC(c.rank, from.Source)).start()
 		}
 	}
 }

@@ -24,6 +24,9 @@ func (c *Comm) collective(ctx context.Context, f func() error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	if c.life.Err() != nil {
+		return mpi.ErrClosed
+	}
 	if c.broken {
 		return mpi.ErrBroken
 	}
@@ -53,14 +56,14 @@ func (c *Comm) Bcast(ctx context.Context, buf launch.Buffer, root int) error {
 		}
 		parent, children := c.tree(root, c.rank)
 		if c.rank != root {
-			got, err := c.takeOver(m, mark{err: failure}, parent).finish(ctx)
+			got, err := c.takeOver(m, mark{err: failure}, parent).run(ctx)
 			if failure = err; err == nil && got.Len != m.Size() {
 				failure = fmt.Errorf("rank %d broadcast %d bytes, but the buffer of rank %d has %d", root, got.Len, c.rank, m.Size())
 			}
 		}
 		result := failure
 		for _, child := range children {
-			_, err := c.passOn(m, mark{err: failure}, child).finish(ctx)
+			_, err := c.passOn(m, mark{err: failure}, child).run(ctx)
 			result = cmp.Or(result, err)
 		}
 		return result
@@ -164,8 +167,8 @@ func (c *Comm) ring(ctx context.Context, all, own *launch.Memory, offsets []int)
 	failure := c.copyNow(ctx, pieceOf(c.rank), own)
 	for step := 0; step < len(order)-1 && ctx.Err() == nil; step++ {
 		receiving := c.takeOver(pieceOf(behind(step+1)), mark{}, behind(1))
-		sending := c.passOn(pieceOf(behind(step)), mark{err: failure}, behind(-1))
-		_, recvErr := receiving.finish(ctx)
+		sending := c.passOn(pieceOf(behind(step)), mark{err: failure}, behind(-1)).start()
+		_, recvErr := receiving.run(ctx)
 		_, sendErr := sending.finish(ctx)
 		failure = cmp.Or(failure, recvErr, sendErr)
 	}

@@ -1,6 +1,7 @@
 package gpumpi_test
 
 import (
+	"context"
 	"slices"
 	"testing"
 
@@ -112,7 +113,7 @@ func testWindow(t *testing.T, r *rank) {
 
 func testWindowAfterMessages(t *testing.T, r *rank) {
 	const n = 4 << 20 // a block of its own, whose address the driver gives out again
-	ctx, got := t.Context(), r.alloc(t, 64)
+	ctx, got := context.Background(), r.alloc(t, 64)
 	for round := range 3 {
 		want := func(rank int) []byte { return payload(round*r.Size()+rank, 64) }
 		part := r.alloc(t, n)

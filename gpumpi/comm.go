@@ -24,6 +24,8 @@ type Config struct {
 
 	cudaAware *bool  // replaces the library's answer in tests
 	limits    limits // replaces the defaults in tests
+
+	_ [0]func() // leaves room for fields that cannot be compared
 }
 
 type limits struct {
@@ -50,6 +52,7 @@ type Comm struct {
 	data        *mpi.Comm // all that follows an offer
 	notices     *mpi.Comm // of freed memory
 
+	pace              pace
 	copiers           *pool[*launch.Stream]
 	inLanes, outLanes *pool[*lane]
 	exports           exports
@@ -59,6 +62,9 @@ type Comm struct {
 	life  context.Context // of transfers, which Close ends
 	stop  context.CancelCauseFunc
 	tasks sync.WaitGroup
+
+	unheard  atomic.Int64 // notices sent, less those received
+	cutShort atomic.Bool  // Close has ended a transfer
 
 	mu      sync.Mutex
 	closed  bool
@@ -143,43 +149,14 @@ func (c *Comm) Path(peer int) Path {
 	return c.between(c.rank, peer)
 }
 
-// Close waits for all ranks to call it, ends unfinished transfers with
-// [mpi.ErrClosed], and releases every window, mapping and pinned byte. It does
-// the latter even if it fails. Call it before closing the driver or MPI.
-func (c *Comm) Close(ctx context.Context) error {
-	err := c.collective(ctx, func() error { return c.collectives.Barrier(ctx) })
-	c.mu.Lock()
-	wasClosed, windows := c.closed, c.windows
-	c.closed, c.windows = true, nil
-	c.mu.Unlock()
-	if wasClosed {
-		return mpi.ErrClosed
-	}
-	c.stop(mpi.ErrClosed)
-	c.tasks.Wait()
-	released := errors.Join(c.imports.drop(func(importKey, *mapping) bool { return true }),
-		c.copiers.close(), c.inLanes.close(), c.outLanes.close())
-	for w := range windows {
-		released = errors.Join(released, w.unmap(), w.closeComms())
-	}
-	if err == nil { // owners may free their memory once nobody has it mapped
-		err = c.collectives.Barrier(ctx)
-	}
-	return errors.Join(err, released, c.closeComms())
-}
-
-func (c *Comm) closeComms() error {
-	return errors.Join(c.offers.Close(), c.collectives.Close(), c.data.Close(), c.notices.Close())
-}
-
-// spawn runs f in the background, unless c is closed.
-func (c *Comm) spawn(f func()) error {
+// admit counts a task that Close has to wait for, unless c is closed.
+func (c *Comm) admit() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		return mpi.ErrClosed
 	}
-	c.tasks.Go(f)
+	c.tasks.Add(1)
 	return nil
 }
 

@@ -67,7 +67,7 @@ func (c *Comm) copyNow(ctx context.Context, dst, src *launch.Memory) error {
 		return err
 	}
 	// This cannot take long, and the buffers are in use until it is over.
-	return until(context.WithoutCancel(ctx), stream.Done)
+	return stream.Synchronize(context.WithoutCancel(ctx))
 }
 
 // A pool lends out a bounded number of things, which it makes when first needed.

@@ -20,3 +20,10 @@ func (cfg Config) Small() Config {
 	cfg.limits = limits{stagingChunk: Chunk, directChunk: Chunk, mappings: MaxMappings}
 	return cfg
 }
+
+// AnnounceFreed does now what is otherwise done in the background.
+func (c *Comm) AnnounceFreed() {
+	c.exports.mu.Lock()
+	defer c.exports.mu.Unlock()
+	c.announceFreed()
+}

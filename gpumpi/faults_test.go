@@ -200,3 +200,29 @@ func TestACancelledCollectiveBreaksTheCommunicatorAndCloseStillReleases(t *testi
 		r.barrier(t)
 	})
 }
+
+func TestAClosedCommunicatorLeavesNoMessageForLaterOnes(t *testing.T) {
+	mpitest.Named(t, "mpich5").Test(t, standIn(t, mpitest.Job{Ranks: 2}, false), func(t *testing.T, world *mpi.Comm) {
+		r := openRank(t, world)
+		for _, leave := range []func(*testing.T, *rank){
+			func(t *testing.T, r *rank) { r.Isend(r.alloc(t, 8), 1-r.Rank(), 0) },
+			func(t *testing.T, r *rank) { // a notice for a rank that has nothing mapped
+				r.failOn(t, 1, "cuIpcOpenMemHandle", 0)
+				m := r.upload(t, payload(0, 8))
+				must(r.transfer(t, m))
+				require.NoError(t, m.Close())
+				r.AnnounceFreed()
+			},
+		} {
+			r.with(t, "leave a message", gpumpi.Config{}, leave)
+			for range 8 { // as many as it had
+				later := must(world.Dup(t.Context()))
+				defer later.Close()
+				require.NoError(t, later.Send(t.Context(), []byte("new"), 1-world.Rank(), 0))
+				data, _, err := later.Recv(t.Context(), 1-world.Rank(), mpi.AnyTag)
+				require.NoError(t, err)
+				require.Equal(t, "new", string(data))
+			}
+		}
+	})
+}

@@ -64,13 +64,14 @@ func TestTheWireFormatIsStable(t *testing.T) {
 		data []byte
 	}{
 		{"hello", encode(hello{Node: 5, Path: Staged.number(), CUDAAware: true}, nil)},
-		{"offer", encode(offer{ID: 6, Path: IPC.number(), Size: 4, Export: sampleExport}, nil)},
+		{"offer", encode(offer{ID: 6, Path: IPC.number(), Ready: true, Size: 4, Export: sampleExport}, nil)},
 		{"verdict", encode(verdict{Direct.number()}, errors.New("no"))},
 		{"freed", encode(freed{7}, nil)},
 		{"piece", encode(piece{Size: 8, Room: 9}, nil)},
 		{"share", encode(share{Size: 4, Export: sampleExport}, nil)},
 		{"reach", encode(reach{ByProgressRank: true}, nil)},
 		{"access", encode(access{Put: true, Tag: 10, Owner: 11, Offset: 12, Size: 13}, nil)},
+		{"farewell", encode(farewell{Unheard: -1, CutShort: true}, nil)},
 	} {
 		fmt.Fprintf(&got, "%s %x\n", m.name, m.data)
 	}
@@ -85,7 +86,12 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte{wireVersion + 1})
 	f.Add([]byte{wireVersion, 1})
 	f.Fuzz(func(t *testing.T, data []byte) {
+		data = data[:min(len(data), maxMessage)]
 		o, err := decode[offer](data, 3)
+		if err == nil || errors.As(err, new(*PeerError)) {
+			data = slices.Clone(data)
+			data[4] = min(data[4], 1) // any other value of Ready means true as well
+		}
 		if peer, ok := errors.AsType[*PeerError](err); ok {
 			assert.Equal(t, data, encode(o, errors.New(peer.Message)))
 		} else if err == nil {

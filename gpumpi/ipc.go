@@ -50,11 +50,18 @@ func (c *Comm) export(m *launch.Memory, peer int) (launch.Export, error) {
 // announceFreed tells peers what to unmap. The caller holds c.exports.mu.
 func (c *Comm) announceFreed() {
 	for key, view := range c.exports.views {
-		if view.Err() != nil {
-			delete(c.exports.views, key)
-			notice := c.notices.Isend(encode(freed{key.id}, nil), key.peer, 0)
-			_ = c.spawn(func() { _, _ = notice.Wait(c.life) }) // if it is lost, Close unmaps
+		if view.Err() == nil || c.admit() != nil {
+			continue
 		}
+		delete(c.exports.views, key)
+		c.unheard.Add(1)
+		notice := c.notices.Isend(encode(freed{key.id}, nil), key.peer, 0)
+		go func() {
+			defer c.tasks.Done()
+			if _, err := notice.Wait(c.life); err != nil { // then the peer's Close unmaps
+				c.cutShort.Store(true)
+			}
+		}()
 	}
 }
 
@@ -78,20 +85,30 @@ func (c *Comm) tidy() {
 // heedNotices unmaps what peers have said they freed.
 func (c *Comm) heedNotices() {
 	gone := map[importKey]bool{}
-	for data := make([]byte, 16); !c.imports.empty(); {
-		notice := c.notices.Irecv(data, mpi.AnySource, 0)
-		if !notice.Test() {
-			notice.Cancel()
-		}
-		got, err := notice.Wait(c.life)
-		if err != nil {
+	for !c.imports.empty() {
+		key, ok := c.nextNotice()
+		if !ok {
 			break
 		}
-		if f, err := decode[freed](data[:got.Len], got.Source); err == nil {
-			gone[importKey{got.Source, f.ID}] = true
-		}
+		gone[key] = true
 	}
 	c.unmap(func(key importKey, _ *mapping) bool { return gone[key] })
+}
+
+// nextNotice returns a notice that has arrived, if there is one.
+func (c *Comm) nextNotice() (importKey, bool) {
+	data := make([]byte, 16)
+	notice := c.notices.Irecv(data, mpi.AnySource, 0)
+	if !notice.Test() {
+		notice.Cancel()
+	}
+	got, err := notice.Wait(context.WithoutCancel(c.life)) // it has arrived or is withdrawn
+	if err != nil {
+		return importKey{}, false
+	}
+	c.unheard.Add(-1)
+	f, err := decode[freed](data[:got.Len], got.Source)
+	return importKey{got.Source, f.ID}, err == nil
 }
 
 func (c *Comm) unmap(chosen func(importKey, *mapping) bool) {

@@ -25,7 +25,8 @@ func testLengths(t *testing.T, r *rank) {
 	}
 	for tag, n := range lengths {
 		send, recv := r.upload(t, payload(r.Rank(), n)), r.alloc(t, n)
-		status, err := r.Sendrecv(t.Context(), send, r.right(), recv, mpi.AnySource, tag)
+		ctx := []context.Context{t.Context(), context.Background()}[tag%2] // the latter is served by the caller's goroutine
+		status, err := r.Sendrecv(ctx, send, r.right(), recv, mpi.AnySource, tag)
 		require.NoError(t, err)
 		assert.Equal(t, gpumpi.Status{Peer: r.left(), Tag: tag, Len: n, Path: r.Path(r.left())}, status)
 		requireHolds(t, recv, payload(r.left(), n))
@@ -116,7 +117,7 @@ func testManyAtOnce(t *testing.T, r *rank) {
 
 func testGoroutines(t *testing.T, r *rank) {
 	const count, n = 64, 16
-	ctx, all := t.Context(), r.alloc(t, 2*count*n)
+	ctx, all := context.Background(), r.alloc(t, 2*count*n)
 	var g errgroup.Group
 	for id := range count {
 		g.Go(func() error {
@@ -150,7 +151,16 @@ func testCancellation(t *testing.T, r *rank) {
 	requireHolds(t, recv, payload(r.left(), 64))
 
 	unmatched := []*gpumpi.Request{r.Isend(send, r.right(), 1), r.Irecv(recv, r.left(), 2)}
+	blocked := make(chan error, 1)
+	go func(c *gpumpi.Comm) {
+		_, err := c.Recv(context.Background(), recv, r.left(), 3)
+		blocked <- err
+	}(r.Comm)
 	t.Cleanup(func() { // after Close
+		assert.ErrorIs(t, <-blocked, mpi.ErrClosed)
+		if r.Rank() == 0 {
+			assert.ErrorIs(t, r.Close(context.Background()), mpi.ErrClosed, "without waiting for the others")
+		}
 		for _, request := range append(unmatched, r.Isend(send, r.right(), 1), r.Irecv(recv, r.left(), 2)) {
 			_, err := request.Wait(context.Background())
 			assert.ErrorIs(t, err, mpi.ErrClosed)

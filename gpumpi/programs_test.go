@@ -68,10 +68,21 @@ func TestTheExamplesPrintCheckedResults(t *testing.T) {
 	t.Run("stand-in", func(t *testing.T) {
 		testExamples(t, dir, mpitest.Default(t), standIn(t, mpitest.Job{}, false), "staged")
 	})
+	t.Run("a rank without a GPU ends the job", func(t *testing.T) {
+		job := standIn(t, mpitest.Job{Ranks: 2, RankEnv: func(rank int) []string { return [][]string{nil, {"CUDA_VISIBLE_DEVICES="}}[rank] }}, false)
+		result := mpitest.Named(t, "mpich5").Run(t, job, filepath.Join(dir, "sendrecv"))
+		assert.NotZero(t, result.ExitCode, result)
+		assert.Contains(t, result.Stderr, "no GPU")
+	})
 	t.Run("gpu without CUDA support", func(t *testing.T) {
 		needGPU(t)
 		t.Parallel()
 		testExamples(t, dir, mpitest.Named(t, "openmpi4"), mpitest.Job{}, "staged")
+	})
+	t.Run("gpu with CUDA support off", func(t *testing.T) {
+		needGPU(t)
+		t.Parallel()
+		testExamples(t, dir, mpitest.Named(t, "openmpi5"), mpitest.Job{}, "staged")
 	})
 	t.Run("gpu with CUDA support", func(t *testing.T) {
 		needGPU(t)

@@ -21,6 +21,7 @@ type link struct {
 	comm          *mpi.Comm
 	peer          int
 	inTag, outTag int
+	pace          *pace
 }
 
 func (l link) say(ctx context.Context, path Path, failure error) error {
@@ -28,32 +29,39 @@ func (l link) say(ctx context.Context, path Path, failure error) error {
 }
 
 func (l link) hear(ctx context.Context) (Path, error) {
-	data, _, err := l.comm.Recv(ctx, l.peer, l.inTag)
+	data := make([]byte, maxMessage)
+	got, err := l.pace.wait(ctx, l.comm.Irecv(data, l.peer, l.inTag))
 	if err != nil {
 		return Auto, err
 	}
-	v, err := decode[verdict](data, l.peer)
+	v, err := decode[verdict](data[:got.Len], l.peer)
 	return pathOf(v.Path), err
 }
 
-// run completes r in the background. f must await or drop ready.
-func (c *Comm) run(r *Request, ready mark, f func(context.Context) error) *Request {
-	r.done = make(chan struct{})
-	err := c.spawn(func() {
-		defer close(r.done)
-		if r.err = f(c.life); r.err != nil && c.life.Err() != nil {
-			r.err = mpi.ErrClosed
-		}
-	})
-	if err != nil {
+// prepare makes f the work of r, which the caller must start or run. f must await or drop ready.
+func (c *Comm) prepare(r *Request, ready mark, f func(context.Context) error) *Request {
+	if err := c.admit(); err != nil {
+		c.cutShort.Store(true) // its offer may be out
+		r.Cancel()
 		ready.drop()
 		return failed(err)
+	}
+	c.pace.transfers.Add(1)
+	r.done = make(chan struct{})
+	r.work = func() {
+		defer c.tasks.Done()
+		defer close(r.done)
+		defer c.pace.transfers.Add(-1)
+		if r.err = f(c.life); r.err != nil && c.life.Err() != nil {
+			r.err = mpi.ErrClosed
+			c.cutShort.Store(true)
+		}
 	}
 	return r
 }
 
-// send begins to send m once ready is reached. If ready holds an error, the
-// receiver gets that in place of the data, and m may be nil.
+// send offers m, and prepares to send it once ready is reached. If ready holds an
+// error, the receiver gets that in place of the data, and m may be nil.
 func (c *Comm) send(to envelope, m *launch.Memory, ready mark, path Path) *Request {
 	id, err := c.sending.take(m)
 	if err != nil {
@@ -72,27 +80,29 @@ func (c *Comm) send(to envelope, m *launch.Memory, ready mark, path Path) *Reque
 			path = Staged
 		}
 	}
-	o.Path = path.number()
+	o.Path, o.Ready = path.number(), ready == mark{}
 	offered := to.comm.Isend(encode(o, nil), to.peer, to.tag)
 
 	r := &Request{status: Status{Peer: to.peer, Tag: to.tag, Len: int(o.Size)}}
-	return c.run(r, ready, func(ctx context.Context) (err error) {
+	return c.prepare(r, ready, func(ctx context.Context) (err error) {
 		defer c.sending.release(id)
 		if _, err := offered.Wait(ctx); err != nil {
 			ready.drop()
 			return err
 		}
-		l := link{comm: c.data, peer: to.peer, outTag: 2 * int(id), inTag: 2*int(id) + 1}
-		r.status.Path, err = c.supply(ctx, l, m, ready, path)
+		l := link{comm: c.data, pace: &c.pace, peer: to.peer, outTag: 2 * int(id), inTag: 2*int(id) + 1}
+		r.status.Path, err = c.supply(ctx, l, m, ready, o)
 		return err
 	})
 }
 
 // supply is the sender's part after the offer.
-func (c *Comm) supply(ctx context.Context, l link, m *launch.Memory, ready mark, offered Path) (Path, error) {
-	failure := ready.await(ctx)
-	if err := l.say(ctx, offered, failure); err != nil {
-		return Auto, err
+func (c *Comm) supply(ctx context.Context, l link, m *launch.Memory, ready mark, o offer) (Path, error) {
+	offered, failure := pathOf(o.Path), ready.await(ctx)
+	if !o.Ready {
+		if err := l.say(ctx, offered, failure); err != nil {
+			return Auto, err
+		}
 	}
 	path, err := l.hear(ctx)
 	if err = cmp.Or(failure, err); err != nil || path == IPC {
@@ -115,14 +125,13 @@ func (c *Comm) supply(ctx context.Context, l link, m *launch.Memory, ready mark,
 	return path, cmp.Or(failure, err)
 }
 
-// receive begins to receive into m once ready is reached. If ready holds an
+// receive prepares to receive into m once ready is reached. If ready holds an
 // error, the message is refused with that, and m may be nil.
 func (c *Comm) receive(from envelope, m *launch.Memory, ready mark) *Request {
-	const offerRoom = 256
-	data := make([]byte, offerRoom)
+	data := make([]byte, maxMessage)
 	r := &Request{offer: from.comm.Irecv(data, from.peer, from.tag)}
-	return c.run(r, ready, func(ctx context.Context) error {
-		matched, err := r.offer.Wait(ctx)
+	return c.prepare(r, ready, func(ctx context.Context) error {
+		matched, err := c.pace.wait(ctx, r.offer)
 		var o offer
 		if err == nil {
 			o, err = decode[offer](data[:matched.Len], matched.Source)
@@ -132,7 +141,7 @@ func (c *Comm) receive(from envelope, m *launch.Memory, ready mark) *Request {
 			return err
 		}
 		r.status = Status{Peer: matched.Source, Tag: matched.Tag, Len: int(o.Size)}
-		l := link{comm: c.data, peer: matched.Source, inTag: 2 * int(o.ID), outTag: 2*int(o.ID) + 1}
+		l := link{comm: c.data, pace: &c.pace, peer: matched.Source, inTag: 2 * int(o.ID), outTag: 2*int(o.ID) + 1}
 		r.status.Path, err = c.collect(ctx, l, m, ready, o)
 		// Whatever happened, the sender is waiting for one more verdict.
 		return cmp.Or(err, l.say(ctx, r.status.Path, err))
@@ -143,8 +152,12 @@ func (c *Comm) receive(from envelope, m *launch.Memory, ready mark) *Request {
 func (c *Comm) collect(ctx context.Context, l link, m *launch.Memory, ready mark, o offer) (Path, error) {
 	path := pathOf(o.Path)
 	failure := ready.await(ctx)
-	if _, err := l.hear(ctx); err != nil || failure != nil {
-		return path, cmp.Or(failure, err)
+	if !o.Ready {
+		_, err := l.hear(ctx)
+		failure = cmp.Or(failure, err)
+	}
+	if failure != nil {
+		return path, failure
 	}
 	if int(o.Size) > m.Size() {
 		return path, fmt.Errorf("%w: rank %d sent %d bytes for a buffer of %d", mpi.ErrTruncated, l.peer, o.Size, m.Size())
@@ -206,7 +219,7 @@ func (c *Comm) receiveDirect(ctx context.Context, l link, m *launch.Memory) erro
 		return err
 	}
 	for _, chunk := range chunks(m, c.limits.directChunk) {
-		got, err := l.comm.IrecvDevice(c.deviceMemory(chunk), l.peer, l.inTag).Wait(ctx)
+		got, err := l.pace.wait(ctx, l.comm.IrecvDevice(c.deviceMemory(chunk), l.peer, l.inTag))
 		if err != nil {
 			return err
 		}

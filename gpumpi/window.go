@@ -189,6 +189,9 @@ func (w *Window) Route(owner int) Route {
 // Fence waits until, on every rank, the accesses that were begun and the work on
 // the stream of the window's buffer are complete. It is collective.
 func (w *Window) Fence(ctx context.Context) error {
+	if w.c.life.Err() != nil {
+		return mpi.ErrClosed
+	}
 	w.mu.Lock()
 	pending := make([]*Request, 0, len(w.pending))
 	for r := range w.pending {

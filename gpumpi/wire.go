@@ -19,13 +19,16 @@ import (
 //
 //	sender                    receiver
 //	offer               ->                    under the user's tag, when it is called for
-//	verdict             ->                    once the sender's stream has been waited for
+//	verdict             ->                    once the sender's stream has been waited for, unless the offer is Ready
 //	                    <-    verdict(path)   the end, if it failed or the path was IPC
 //	chunk ...           ->                    an empty chunk means that the sender gave up
 //	                    <-    verdict
 //
 // All but the offer go under tags made of its ID.
 const wireVersion = 1
+
+// maxMessage is the room that a receiver makes. A longer failure is cut short.
+const maxMessage = 1024
 
 type (
 	// hello is what each rank tells all others in New.
@@ -37,6 +40,7 @@ type (
 	offer struct {
 		ID     uint16
 		Path   uint8
+		Ready  bool // no verdict follows, since the stream was idle
 		Size   int64
 		Export launch.Export // for IPC
 	}
@@ -59,10 +63,15 @@ type (
 		Owner        int32
 		Offset, Size int64
 	}
+	// farewell is what each rank tells all others in Close.
+	farewell struct {
+		Unheard  int64
+		CutShort bool
+	}
 )
 
 type message interface {
-	hello | offer | verdict | freed | piece | share | reach | access
+	hello | offer | verdict | freed | piece | share | reach | access | farewell
 }
 
 // A PeerError is a failure on another rank, which that rank has reported too.
@@ -78,7 +87,7 @@ func encode[M message](m M, failure error) []byte {
 	if failure != nil {
 		data = append(data, failure.Error()...)
 	}
-	return data
+	return data[:min(len(data), maxMessage)]
 }
 
 // decode returns a message from a rank. If it tells of a failure, the error is a *PeerError.
