@@ -1,9 +1,10 @@
-// Command gpumpi times transfers between the GPU memory of two ranks of one node,
+// Command gpumpi times transfers between the memory of two ranks on one GPU,
 // side by side with what a program would do without package gpumpi. It exits
 // with 1 if a target is missed.
 //
-//	mpirun -n 2 gpumpi
-//	mpirun -n 2 --mca opal_cuda_support 1 --mca pml ob1 gpumpi   # adds CUDA-aware MPI
+//	mpirun -n 2 gpumpi [ONE-WAY PING-PONG]
+//
+// The arguments are the times of CUDA-aware MPI, as native/main.c prints them.
 package main
 
 import (
@@ -14,6 +15,7 @@ import (
 	"log"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -34,12 +36,18 @@ const (
 
 func main() {
 	log.SetFlags(0)
-	if err := run(context.Background()); err != nil {
+	if err := run(context.Background(), os.Args[1:]); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context) error {
+func run(ctx context.Context, args []string) error {
+	var aware timing
+	if len(args) > 0 {
+		if _, err := fmt.Sscan(strings.Join(args, " "), &aware.oneWay, &aware.pingPong); err != nil {
+			return fmt.Errorf("the arguments must be two times in nanoseconds: %w", err)
+		}
+	}
 	driver, err := launch.Open()
 	if err != nil {
 		return err
@@ -48,17 +56,11 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b := &bench{world: job.World(), device: driver.ForRank(job.World().Rank())}
-	if b.world.Size() != 2 {
-		return errors.New("run this on 2 ranks")
-	}
-	if b.automatic, err = gpumpi.New(ctx, b.world, b.device, gpumpi.Config{}); err != nil {
+	b := &bench{device: driver.Devices()[0]}
+	if err := b.connect(ctx, job.World()); err != nil {
 		return err
 	}
-	if b.staged, err = gpumpi.New(ctx, b.world, b.device, gpumpi.Config{Path: gpumpi.Staged}); err != nil {
-		return err
-	}
-	b.printf("%s, %s, CUDA support on: %v\n", b.device.Name, job.Info().Version, job.Info().CUDA.Enabled)
+	b.printf("%s, %s\n", b.device.Name, job.Info().Version)
 	if err := b.footprint(ctx); err != nil {
 		return err
 	}
@@ -69,23 +71,44 @@ func run(ctx context.Context) error {
 			return err
 		}
 		if size == targetSize && b.world.Rank() == 0 {
+			if len(args) > 0 {
+				times[cudaAware] = aware
+				b.show(cudaAware, size, aware)
+			}
 			missed = judge(times)
 		}
 	}
 	return errors.Join(b.automatic.Close(ctx), b.staged.Close(ctx), job.Finalize(ctx), driver.Close(), missed)
 }
 
-func judge(times map[string]time.Duration) (missed error) {
+func (b *bench) connect(ctx context.Context, world *mpi.Comm) (err error) {
+	if b.world = world; world.Size() != 2 {
+		return errors.New("run this on 2 ranks")
+	}
+	if b.automatic, err = gpumpi.New(ctx, world, b.device, gpumpi.Config{}); err != nil {
+		return err
+	}
+	b.staged, err = gpumpi.New(ctx, world, b.device, gpumpi.Config{Path: gpumpi.Staged})
+	return err
+}
+
+// A timing is the time of one transfer, when all go one way and when the
+// direction alternates. On a shared GPU the latter includes a switch of processes.
+type timing struct{ oneWay, pingPong time.Duration }
+
+func judge(times map[string]timing) (missed error) {
 	for _, target := range []struct {
 		ours, peer string
 		least      float64
 	}{{automatic, plainStaging, 50}, {automatic, cudaAware, 0.8}, {forcedStaged, plainStaging, 1}} {
-		if times[target.peer] == 0 {
+		peer, measured := times[target.peer]
+		if !measured {
 			continue
 		}
-		ratio := float64(times[target.peer]) / float64(times[target.ours])
-		fmt.Printf("  %s is %.2f times as fast as %s (target: %g)\n", target.ours, ratio, target.peer, target.least)
-		if ratio < target.least {
+		ours := times[target.ours]
+		oneWay, pingPong := peer.oneWay.Seconds()/ours.oneWay.Seconds(), peer.pingPong.Seconds()/ours.pingPong.Seconds()
+		fmt.Printf("  %s is %.2f and %.2f times as fast as %s (target: %g)\n", target.ours, oneWay, pingPong, target.peer, target.least)
+		if min(oneWay, pingPong) < target.least {
 			missed = errors.New("a target was missed")
 		}
 	}
@@ -156,31 +179,21 @@ func (b *bench) methods(buf *launch.Memory, pinned *launch.Pinned) []method {
 			return err
 		}
 	}
-	methods := []method{
+	return []method{
 		{plainStaging, throughHost(make([]byte, buf.Size()))},
 		{pinnedCopy, throughHost(pinned.Bytes())},
 		{forcedStaged, with(b.staged)},
 		{automatic, with(b.automatic)},
+		{"gpumpi, cancellable", func(ctx context.Context, sending bool) error {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			return with(b.automatic)(ctx, sending)
+		}},
 	}
-	if !b.world.Info().CUDA.Enabled {
-		return methods
-	}
-	memory := mpi.DeviceMemory{Addr: uintptr(buf.Address()), Len: buf.Size(), Do: b.device.Do}
-	return append(methods, method{cudaAware, func(ctx context.Context, sending bool) error {
-		begin := b.world.IrecvDevice
-		if sending {
-			begin = b.world.IsendDevice
-		}
-		request := begin(memory, peer, 0)
-		for !request.Test() { // the peer spins, as MPI_Send and MPI_Recv do
-		}
-		_, err := request.Wait(ctx)
-		return err
-	}})
 }
 
 // measure returns each method's time for one transfer.
-func (b *bench) measure(ctx context.Context, size int) (map[string]time.Duration, error) {
+func (b *bench) measure(ctx context.Context, size int) (map[string]timing, error) {
 	buf, err := b.device.Alloc(size)
 	if err != nil {
 		return nil, err
@@ -192,24 +205,31 @@ func (b *bench) measure(ctx context.Context, size int) (map[string]time.Duration
 	}
 	defer pinned.Close()
 
-	b.printf("%d bytes\n", size)
-	times := map[string]time.Duration{}
+	b.printf("%-26s %29s %29s\n", fmt.Sprint(size, " bytes"), "one way", "ping-pong")
+	times := map[string]timing{}
 	for i, m := range b.methods(buf, pinned) {
 		if err := b.check(ctx, m, buf, pinned.Bytes(), byte(i+1)); err != nil {
 			return nil, fmt.Errorf("%s: %w", m.name, err)
 		}
-		rounds := 301
-		if m.name != automatic && m.name != cudaAware {
-			rounds = min(rounds, (1<<30)/size|1) // these take a hundred times as long
-		}
-		took, err := b.pingPong(ctx, m, rounds)
+		oneWay, err := b.median(ctx, m, size, 0, 0)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", m.name, err)
 		}
-		times[m.name] = took
-		b.printf("  %-24s %11.1f us %9.2f GB/s\n", m.name, took.Seconds()*1e6, float64(size)/took.Seconds()/1e9)
+		pingPong, err := b.median(ctx, m, size, 0, 1)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", m.name, err)
+		}
+		times[m.name] = timing{oneWay, pingPong}
+		b.show(m.name, size, times[m.name])
 	}
 	return times, nil
+}
+
+func (b *bench) show(name string, size int, t timing) {
+	rate := func(took time.Duration) string {
+		return fmt.Sprintf("%11.1f us %9.2f GB/s", took.Seconds()*1e6, float64(size)/took.Seconds()/1e9)
+	}
+	b.printf("  %-24s %s %s\n", name, rate(t.oneWay), rate(t.pingPong))
 }
 
 // check shows that a method delivers, and warms it up in both directions.
@@ -227,20 +247,35 @@ func (b *bench) check(ctx context.Context, m method, buf *launch.Memory, scratch
 	return err
 }
 
-// pingPong returns half the median time of a round trip.
-func (b *bench) pingPong(ctx context.Context, m method, rounds int) (time.Duration, error) {
-	if err := b.world.Barrier(ctx); err != nil {
-		return 0, err
+// median returns the median time of a transfer, in rounds in which the given
+// ranks send in turn. Rank 0 ends the rounds after half a second.
+func (b *bench) median(ctx context.Context, m method, size int, senders ...int) (time.Duration, error) {
+	if size < hugeSize {
+		senders = slices.Repeat(senders, 5) // so that the barrier counts for little
 	}
-	first := b.world.Rank() == 0
-	trips := make([]time.Duration, rounds)
-	for i := range trips {
-		start := time.Now()
-		if err := errors.Join(m.move(ctx, first), m.move(ctx, !first)); err != nil {
+	var times []time.Duration
+	for begun := time.Now(); ; {
+		more := []byte{1}
+		if len(times) > 0 && time.Since(begun) > time.Second/2 {
+			more = nil
+		}
+		more, err := b.world.Bcast(ctx, more, 0)
+		if err != nil {
 			return 0, err
 		}
-		trips[i] = time.Since(start)
+		if len(more) == 0 {
+			slices.Sort(times)
+			return times[len(times)/2], nil
+		}
+		start := time.Now()
+		for _, sender := range senders {
+			if err := m.move(ctx, b.world.Rank() == sender); err != nil {
+				return 0, err
+			}
+		}
+		if err := b.world.Barrier(ctx); err != nil { // a sender may be done before its data has arrived
+			return 0, err
+		}
+		times = append(times, time.Since(start)/time.Duration(len(senders)))
 	}
-	slices.Sort(trips)
-	return trips[rounds/2] / 2, nil
 }

@@ -16,8 +16,10 @@ step() {
 for name in ${*:-bench examples tests}; do
 	case $name in
 	bench)
-		step mpirun -n 2 --bind-to none --mca pml ob1 --mca btl self,vader "$dir/gpumpi"
-		step "$(realpath .tools/openmpi5)/bin/mpirun" -n 2 --bind-to none --mca pml ob1 --mca opal_cuda_support 1 "$dir/gpumpi"
+		aware=$(timeout 120 "$(realpath .tools/openmpi5)/bin/mpirun" -n 2 --mca pml ob1 --mca btl self,smcuda \
+			--mca opal_cuda_support 1 "$dir/cuda-aware") || failed=1
+		# shellcheck disable=SC2086
+		step mpirun -n 2 --mca pml ob1 --mca btl self,vader "$dir/gpumpi" $aware
 		;;
 	examples) step "$dir/gpumpi.test" -test.v -test.run TestTheExamples/gpu ;;
 	tests) step "$dir/gpumpi.test" -test.v -test.run TestOnAGPU ;;

@@ -1,24 +1,31 @@
 #!/bin/sh
-# Runs the tests of launch and gpuarray on a real GPU, and then the generated
+# Runs the tests of launch and gpuarray on a real GPU and, beside them, the generated
 # kernels under compute-sanitizer. Needs nvcc, gcc and compute-sanitizer on the PATH.
 # Usage, from the repository's root: scripts/gpu/test.sh DIR, where DIR is build.sh's.
 set -u
 dir=${1:?usage: $0 DIR}
 export KERNELC_REQUIRE_GPU=1 KERNELC_TEST_ROOT="$PWD"
-log=$(mktemp) && trap 'rm -f "$log"' EXIT
-failed=0
+logs=$(mktemp -d) && trap 'rm -rf "$logs"' EXIT
 
 step() {
-	echo "== $*"
-	timeout 120 "$@" >"$log" 2>&1 || { failed=1; grep -v -e '^=== ' -e '--- PASS' "$log" | head -n 60; }
-	echo "$(grep -c -e '--- PASS' "$log") passed, $(grep -c -e '--- FAIL' "$log") failed, $(grep -c -e '--- SKIP' "$log") skipped"
-	grep SUMMARY "$log"
+	log=$(mktemp -p "$logs")
+	timeout 120 "$@" >"$log" 2>&1
+	status=$?
+	report=$(
+		echo "== $*"
+		[ $status = 0 ] || grep -v -e '^=== ' -e '--- PASS' "$log" | head -n 60
+		echo "$(grep -c -e '--- PASS' "$log") passed, $(grep -c -e '--- FAIL' "$log") failed, $(grep -c -e '--- SKIP' "$log") skipped, status $status"
+		grep SUMMARY "$log"
+	)
+	echo "$report"
+	[ $status = 0 ] || touch "$logs/failed"
 }
 
-step "$dir/launch.test" -test.v -test.run '^Test/gpu'
-step "$dir/gpuarray.test" -test.v -test.run '^Test/gpu' -test.skip AJobCompiles
+step "$dir/launch.test" -test.v -test.run '^Test/gpu' &
+step "$dir/gpuarray.test" -test.v -test.run '^Test/gpu' -test.skip AJobCompiles &
 for tool in memcheck racecheck initcheck synccheck; do
 	step compute-sanitizer --tool $tool --error-exitcode 1 \
-		"$dir/gpuarray.test" -test.v -test.run '(Builtins|EveryAlignment|CustomKernels)/gpu'
+		"$dir/gpuarray.test" -test.v -test.run '(Builtins|EveryAlignment|CustomKernels)/gpu' &
 done
-exit $failed
+wait
+[ ! -e "$logs/failed" ]
