@@ -67,7 +67,7 @@ func (c *Comm) copyNow(ctx context.Context, dst, src *launch.Memory) error {
 		return err
 	}
 	// This cannot take long, and the buffers are in use until it is over.
-	return stream.Synchronize(context.WithoutCancel(ctx))
+	return c.pace.drain(stream)
 }
 
 // A pool lends out a bounded number of things, which it makes when first needed.

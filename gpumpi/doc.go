@@ -22,7 +22,7 @@
 //
 // A send ends only once it has been received, however short it is: ranks that
 // send to each other use [Comm.Sendrecv] or [Comm.Isend]. A transfer that has
-// begun outlives its context, and keeps its buffer until [Comm.Close]. In an MPI
+// begun outlives its context, and keeps its buffer until it ends or [Comm.Close]. In an MPI
 // that a host program started and goes on using, this package needs
 // MPI_THREAD_MULTIPLE.
 package gpumpi

@@ -55,7 +55,7 @@ func TestIDsInFlightAreNeverGivenOutTwice(t *testing.T) {
 	assert.EqualValues(t, 77, id)
 }
 
-var sampleExport = launch.Export{Handle: [64]byte{0: 0xaa, 63: 0xbb}, ID: 1, Base: 2, Offset: 1 << 32, Size: 4}
+var sampleExport = launch.Export{Handle: [8]uint64{0: 0xaa, 7: 0xbb << 56}, ID: 1, Base: 2, Offset: 1 << 32, Size: 4}
 
 func TestTheWireFormatIsStable(t *testing.T) {
 	var got strings.Builder

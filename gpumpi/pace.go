@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kernelc/kernelc/launch"
 	"github.com/kernelc/kernelc/mpi"
 )
 
@@ -22,12 +23,12 @@ const (
 // A pace is how a rank waits for the next step of a transfer.
 type pace struct{ transfers atomic.Int32 } // under way
 
-// wait waits for a receive, and withdraws it if the context ends first.
-func (p *pace) wait(ctx context.Context, r *mpi.Request) (mpi.Status, error) {
-	for start := time.Now(); !r.Test(); {
+// spin polls done without sleeping, and reports whether it came true in time.
+func (p *pace) spin(done func() bool) bool {
+	for start := time.Now(); !done(); {
 		waited := time.Since(start)
 		if waited > stayAwakeFor {
-			break
+			return false
 		}
 		if p.transfers.Load() > 1 { // for one alone, waking Go's other threads would only cost time
 			runtime.Gosched()
@@ -36,6 +37,24 @@ func (p *pace) wait(ctx context.Context, r *mpi.Request) (mpi.Status, error) {
 			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		}
 	}
+	return true
+}
+
+// drain waits for a stream. Blocking in the driver would have Go start another
+// thread, which takes turns with this one where the launcher gave the rank one core.
+func (p *pace) drain(stream *launch.Stream) (err error) {
+	if p.spin(func() (done bool) {
+		done, err = stream.Done()
+		return done || err != nil
+	}) {
+		return err
+	}
+	return stream.Synchronize(context.Background())
+}
+
+// wait waits for a receive, and withdraws it if the context ends first.
+func (p *pace) wait(ctx context.Context, r *mpi.Request) (mpi.Status, error) {
+	p.spin(r.Test)
 	status, err := r.Wait(ctx)
 	if err != nil {
 		r.Cancel()

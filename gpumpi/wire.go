@@ -83,7 +83,7 @@ type PeerError struct {
 func (e *PeerError) Error() string { return fmt.Sprintf("on rank %d: %s", e.Rank, e.Message) }
 
 func encode[M message](m M, failure error) []byte {
-	data, _ := binary.Append([]byte{wireVersion}, binary.LittleEndian, &m) // every message has a fixed size
+	data, _ := binary.Append(append(make([]byte, 0, 128), wireVersion), binary.LittleEndian, &m) // every message has a fixed size
 	if failure != nil {
 		data = append(data, failure.Error()...)
 	}

@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"encoding/binary"
 	"fmt"
 	"runtime"
 	"unsafe"
@@ -10,7 +9,7 @@ import (
 // An Export lets another process on the same node map a range of device memory.
 // Its size is fixed, so encoding/binary can write it.
 type Export struct {
-	Handle [64]byte // names the whole allocation
+	Handle [8]uint64 // the 64 bytes of a CUipcMemHandle, which names the whole allocation
 	// ID is never used again by the exporting process, as Base is. It is the key
 	// under which an importer may keep its mapping.
 	ID           uint64
@@ -86,12 +85,12 @@ func (d *Device) Import(e Export) (*Memory, error) {
 
 // openHandle calls a function that takes a 64-byte struct by value. On arm64 that
 // means by pointer to a copy; on amd64 on the stack, past the six registers.
-func (d *Device) openHandle(handle [64]byte) (address Address, err error) {
+func (d *Device) openHandle(handle [8]uint64) (address Address, err error) {
 	if runtime.GOARCH == "arm64" {
 		err = d.api.importMemory.call(uintptr(unsafe.Pointer(&address)), uintptr(unsafe.Pointer(&handle)), lazyPeerAccess)
 		return address, err
 	}
-	word := func(i int) uintptr { return uintptr(binary.NativeEndian.Uint64(handle[8*i:])) }
+	word := func(i int) uintptr { return uintptr(handle[i]) }
 	err = d.api.importMemory.call(uintptr(unsafe.Pointer(&address)), lazyPeerAccess, 0, 0, 0, 0,
 		word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7))
 	return address, err

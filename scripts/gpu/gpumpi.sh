@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs gpumpi's benchmark, examples and tests on a real GPU, or only the steps named.
-# Needs Open MPI 4 without CUDA support as mpirun, and .tools/openmpi5 (scripts/tools.sh).
+# Needs an Open MPI 4 without CUDA support as mpirun, and .tools/openmpi5 (scripts/tools.sh).
 # Usage, from the repository's root: scripts/gpu/gpumpi.sh DIR [bench|examples|tests]..., where DIR is build.sh's.
 set -u
 dir=$(realpath "${1:?usage: $0 DIR [STEP...]}")
