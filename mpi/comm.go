@@ -148,6 +148,7 @@ func (c *Comm) derive(ctx context.Context, member bool, create func(*handle) err
 
 // Close releases the communicator, once any collective on it has returned.
 // Receives that no message has matched fail; other transfers still complete.
+// Receive all that was sent first, or MPICH may deliver it on a later communicator.
 // Closing again, or closing the nil that [Comm.Split] can return, does nothing.
 func (c *Comm) Close() error {
 	if c == nil {

@@ -99,6 +99,7 @@ func (l Launcher) onNodes(t testing.TB, job Job, command, mentions []string) []s
 		}
 		flags = []string{"--prtemca", "plm_ssh_agent", agent, "--prtemca", "plm_ssh_no_tree_spawn", "1", "--host"}
 		if l.Name == "openmpi4" {
+			outer = slices.Concat(outer, []string{"env", "-u", "PMIX_MCA_gds"}) // some images say hash, with which it hangs
 			flags = []string{"--mca", "plm", "rsh", "--mca", "plm_rsh_agent", agent, "--mca", "plm_rsh_no_tree_spawn", "1", "--host"}
 		}
 	}

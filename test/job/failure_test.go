@@ -101,6 +101,14 @@ func TestAJobWithNoToolchainAnywhereSaysSoOnce(t *testing.T) {
 	assert.Contains(t, s.compileTogether(job).failedOnce(3), "nvcc")
 }
 
+func TestTheLibraryOfAnotherMPIOnOneRankEndsTheJob(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, mpitest.Named(t, "mpich5"))
+	library := testenv.Prefix(t, "openmpi5") + "/lib/libmpi.so.40"
+	o := s.compileTogether(twoByTwo(only([]string{"KERNELC_MPI_LIB=" + library}, 3)))
+	assert.Contains(t, o.failedOnce(3), "does not match the launcher")
+}
+
 func TestASignalToOneRankEndsAJobWhoseCompilerHangs(t *testing.T) {
 	// One of the two compiles, and the other waits for it.
 	for _, rank := range []string{"0", "3"} {
