@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -64,7 +63,7 @@ func smallVariants(ctx context.Context, l *lab) error {
 	}
 	xargs := fmt.Sprintf("printf '%%s\\n' %s | xargs -P %d -I{} %s", strings.Join(values, " "), runtime.NumCPU(), strings.ReplaceAll(nvcc, "$v", "{}"))
 	medians, err := race(l.rounds(3),
-		l.coldWarm(ctx, nil, n, l.kernelc, "warm", "--json", "--backend", "nvrtc", manifest),
+		l.coldWarm(ctx, n, l.kernelc, "warm", "--json", "--backend", "nvrtc", manifest),
 		l.process(ctx, nil, "sh", "-c", xargs))
 	if err != nil {
 		return err
@@ -123,34 +122,5 @@ func cubVariants(ctx context.Context, l *lab) error {
 		row{"Second CUB variant of a batch (one sample)", "plain nvcc", done[1].Sub(done[0]), medians[2], timesAsFast(5)},
 		row{"Later CUB variants, by template name", "plain nvcc", medians[0], medians[2], timesAsFast(5)},
 		row{"Later CUB variants, by text after the includes", "plain nvcc", medians[1], medians[2], timesAsFast(5)})
-	return nil
-}
-
-func coldRanks(ctx context.Context, l *lab) error {
-	ranks, kernels := 16, 8
-	if l.quick {
-		ranks, kernels = 4, 2
-	}
-	mpirun, err := l.tool("openmpi5", "mpirun")
-	if err != nil {
-		return err
-	}
-	manifest, values, nvcc, err := l.variants(kernels)
-	if err != nil {
-		return err
-	}
-	// Open MPI must be allowed more ranks than cores, and need not look for a network.
-	env := []string{
-		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader",
-		"OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
-	}
-	job := func(argv ...string) []string { return slices.Concat([]string{mpirun, "-n", strconv.Itoa(ranks)}, argv) }
-	medians, err := race(l.rounds(3),
-		l.coldWarm(ctx, env, kernels, job(l.kernelc, "warm", "--mpi", "--json", manifest)...),
-		l.process(ctx, env, job("sh", "-ec", "for v in "+strings.Join(values, " ")+"; do "+nvcc+"; done")...))
-	if err != nil {
-		return err
-	}
-	l.add(row{fmt.Sprintf("Cold start of %d MPI ranks and %d kernels", ranks, kernels), "nvcc in each rank", medians[0], medians[1], timesAsFast(8)})
 	return nil
 }

@@ -150,9 +150,9 @@ func (l *lab) compile(ctx context.Context, cacheDir string, want compiler.Origin
 
 // coldWarm is the trial of a `kernelc warm --json` command on an empty cache, in
 // which it must compile the given number of kernels.
-func (l *lab) coldWarm(ctx context.Context, env []string, kernels int, argv ...string) trial {
+func (l *lab) coldWarm(ctx context.Context, kernels int, argv ...string) trial {
 	return func() (time.Duration, error) {
-		cmd := l.command(ctx, append([]string{"KERNELC_CACHE_DIR=" + l.path("cache")}, env...), argv...)
+		cmd := l.command(ctx, []string{"KERNELC_CACHE_DIR=" + l.path("cache")}, argv...)
 		output, elapsed, err := timed(cmd)
 		if err != nil {
 			return 0, err

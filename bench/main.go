@@ -38,6 +38,7 @@ func benchmarks() []benchmark {
 		{"cub", "CUB variants with NVRTC, against plain nvcc", cubVariants},
 		{"entries", "a hit among 100,000 entries, against one among 100", manyEntries},
 		{"ranks", "16 MPI ranks and 8 kernels, against nvcc in each rank", coldRanks},
+		{"waiting", "a compile while ranks wait for it, against one alone", waitingRanks},
 		{"simulated", "rounds and bytes on 1,024 and 16,384 ranks in memory", program("The protocol at scale", "./bench/ranks")},
 		{"dropin", "PyCUDA's hit through kernelc, against its own", dropIn},
 		{"kernelcd", "the cache server, against nginx", program("The cache server", "./bench/kernelcd", "-entries=2000", "-rounds=1")},
