@@ -8,6 +8,7 @@ import (
 
 	"github.com/kernelc/kernelc/gpumpi"
 	"github.com/kernelc/kernelc/internal/mpitest"
+	"github.com/kernelc/kernelc/internal/testenv"
 	"github.com/kernelc/kernelc/mpi"
 )
 
@@ -71,7 +72,18 @@ func TestStagingCanBeForcedByOneRank(t *testing.T) {
 	if mpitest.Rank() == 1 {
 		cfg.Path = gpumpi.Staged
 	}
-	testPaths(t, mpitest.Default(t), standIn(t, oneNode, false), cfg, gpumpi.Staged, "")
+	job := standIn(t, oneNode, false)
+	if testenv.Long() {
+		testPaths(t, mpitest.Default(t), job, cfg, gpumpi.Staged, "")
+		return
+	}
+	mpitest.Default(t).Test(t, job, func(t *testing.T, world *mpi.Comm) { // staging between nodes shows the rest
+		openRank(t, world).with(t, "messages and windows", cfg, func(t *testing.T, r *rank) {
+			assert.Equal(t, gpumpi.Staged, r.Path(r.left()))
+			testLengths(t, r)
+			testWindow(t, r)
+		})
+	})
 }
 
 func TestAcrossNodesAllStageIfOneMPILacksCUDASupport(t *testing.T) {
