@@ -19,10 +19,23 @@ const (
 	imageFile     = "image"
 	stdinFile     = "standard-input"
 	responseFile  = "options"
+	definesFile   = "defines"
 	renderingFile = "rendering.gpu"
 )
 
 const stdinPath = "/dev/stdin"
+
+// maxLine is the room for a job's words. Linux allows a program 128 KiB in one
+// argument or variable, and both nvcc and gcc put all their options into one.
+const maxLine = 126 << 10
+
+// lineSize returns about how much of maxLine some words take, with gcc's quotes.
+func lineSize(words ...string) (size int) {
+	for _, word := range words {
+		size += len(word) + len("'' ")
+	}
+	return size
+}
 
 // shellActive are the characters by which a word makes a shell run a command or
 // open a file.
@@ -101,6 +114,21 @@ func (a *arguments) addHost(words ...string) {
 	}
 }
 
+// addMacros adds -U and -D options. If they are many, they go in a file that
+// only the preprocessor proper reads.
+func (a *arguments) addMacros(w *workspace, macros [][2]string) error {
+	var words []string
+	for _, pair := range macros {
+		words = append(words, pair[0]+pair[1])
+	}
+	if lineSize(words...) < maxLine/2 {
+		a.addGroup(macros)
+		return nil
+	}
+	a.addHost("-Wp,@" + w.path(definesFile))
+	return os.WriteFile(w.path(definesFile), formatResponse(words), 0o600)
+}
+
 func pairs(flag string, values ...string) [][2]string {
 	var all [][2]string
 	for _, value := range values {
@@ -141,7 +169,9 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 			a.addHost("-fmacro-prefix-map=./=") // -include puts this before __FILE__
 		}
 	}
-	a.addGroup(slices.Concat(groups["-U"], groups["-D"], pairs("-D", job.Defines...)))
+	if err := a.addMacros(w, slices.Concat(groups["-U"], groups["-D"], pairs("-D", job.Defines...))); err != nil {
+		return nil, scratchError(w.root, err)
+	}
 	a.addGroup(append(pairs("-I", include...), groups["-I"]...))
 	a.addGroup(append(pairs("-isystem", job.SystemInclude...), groups["-isystem"]...))
 	a.addGroup(append(groups["-include"], pairs("-include", forced...)...))
@@ -161,6 +191,9 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 	}
 	if t.Scripted {
 		a.add("--verbose")
+	}
+	if size := lineSize(a.words...) + lineSize(a.response...); size > maxLine {
+		return nil, refuse(w.name(), fmt.Sprintf("the options and directories take %d KiB, and nvcc has room for %d", size>>10, maxLine>>10))
 	}
 	if len(a.response) > 0 {
 		if err := os.WriteFile(w.path(responseFile), formatResponse(a.response), 0o600); err != nil {
