@@ -158,6 +158,10 @@ func linkOptions(job LinkJob) (words []string, verbose bool, err error) {
 	for _, o := range options {
 		switch o.Name {
 		case "lto", "dlink-time-opt", "no-cache":
+		case "gpu-architecture": // nvJitLink would obey the later one
+			if arch, err := cuda.ParseArch(o.Value); err != nil || arch != job.Arch {
+				return nil, false, refuse(linkName, fmt.Sprintf("the architecture is %s, but an option asks for %s", job.Arch, o.Value), "")
+			}
 		case "resource-usage":
 			verbose = true
 		case "generate-line-info":

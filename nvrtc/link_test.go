@@ -89,3 +89,15 @@ func TestAFailedLinkSaysWhy(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOptionCannotChangeTheArchitectureOfALink(t *testing.T) {
+	t.Parallel()
+	lib := open(t)
+	unit := compile(t, lib, as(cuda.LTOIR, text(saxpy)))
+	job := nvrtc.LinkJob{Arch: "sm_90", Format: cuda.Cubin, Units: [][]byte{unit.Image}, Options: []string{"-arch=90"}}
+	_, err := lib.Link(t.Context(), job)
+	require.NoError(t, err)
+	job.Options = []string{"-arch=sm_100"}
+	_, err = lib.Link(t.Context(), job)
+	assert.ErrorContains(t, err, "an option asks for sm_100")
+}
