@@ -216,7 +216,13 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more boo
 func (l *Library) runUnit(ctx context.Context, job *cuda.Job, u unit, pch *os.File) (result, error) {
 	v := newView(ctx, job, l.builtins)
 	v.pch = pch
-	r, err := onThread(ctx, l.api.libc, job.CPUs, func() (result, error) { return l.api.run(v, u), nil })
+	r, err := onThread(ctx, l.api.libc, job.CPUs, func() (result, error) {
+		r := l.api.run(v, u)
+		if v.fault != nil {
+			return r, refuse(cmp.Or(job.File, job.Name), v.fault.Error(), "check its permissions and its file system")
+		}
+		return r, nil
+	})
 	r.log = withoutWarningsIn(r.log, append([]string{builtinDir}, l.toolchain.IncludeDirs...))
 	return r, err
 }

@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"hash/fnv"
+	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -47,7 +50,14 @@ type view struct {
 	pch *os.File
 
 	trace trace
+	// fault is the first failure to see a file that may be there. NVRTC would
+	// take it for absent, and could succeed with other code.
+	fault error
 }
+
+// guessedSuffix is what NVRTC, unlike gcc, also tries after a name that has none.
+// Such files are hidden, so that an include leads only to what it names.
+const guessedSuffix = ".stdh"
 
 func newView(ctx context.Context, job *cuda.Job, builtins map[string][]byte) *view {
 	v := &view{ctx: ctx, dir: cmp.Or(job.Dir, "/"), blank: [1]byte{'\n'}, texts: make(map[string][]byte, len(builtins)+len(job.Headers))}
@@ -74,7 +84,7 @@ func (v *view) absolute(name string) string {
 
 // readFile returns the text of a file as NVRTC can take it, and keeps it alive.
 func (v *view) readFile(name string) ([]byte, error) {
-	if v.ctx.Err() != nil {
+	if v.ctx.Err() != nil || strings.HasSuffix(name, guessedSuffix) {
 		return nil, syscall.ENOENT
 	}
 	full := v.absolute(name)
@@ -112,18 +122,36 @@ func (v *view) readRegular(name string) ([]byte, error) {
 	if !sight(&status, v.stat(name, &status)).present {
 		return nil, syscall.ENOENT
 	}
-	return os.ReadFile(name)
+	text, err := os.ReadFile(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		v.fault = cmp.Or(v.fault, err)
+	}
+	return text, err
+}
+
+// leadsNowhere reports whether an error of stat is an answer, and not a fault that may pass.
+func leadsNowhere(err error) bool {
+	return slices.Contains([]error{unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP, unix.ENAMETOOLONG}, err)
 }
 
 func (v *view) stat(name string, status *unix.Stat_t) error {
 	full := v.absolute(name)
+	if strings.HasSuffix(name, guessedSuffix) {
+		return syscall.ENOENT
+	}
 	if full == pchPath && v.pch != nil {
 		err := error(syscall.ENOENT)
 		withPath(v.pch, func(path string) { err = unix.Stat(path, status) })
 		return err
 	}
 	if !strings.HasPrefix(full, viewRoot) {
-		err := unix.Stat(full, status)
+		err := error(unix.EINTR)
+		for errors.Is(err, unix.EINTR) {
+			err = unix.Stat(full, status)
+		}
+		if err != nil && !leadsNowhere(err) {
+			v.fault = cmp.Or(v.fault, error(&fs.PathError{Op: "stat", Path: full, Err: err}))
+		}
 		v.trace.look(full, status, err)
 		return err
 	}
