@@ -2,6 +2,7 @@ package compiler
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -103,6 +104,25 @@ func TestAFamilyHasNoBoundAndTheNewestFamilyAlwaysFindsASlot(t *testing.T) {
 		other := variant(t, e, func(v *entry) { v.toolchain = wire.Digest{byte(i)} })
 		require.NoError(t, shelve(t.Context(), m, other))
 		assert.True(t, holds(t.Context(), m, other))
+	}
+}
+
+func TestTwoFamiliesInUseComeToShareAFullRequest(t *testing.T) {
+	_, e := openGolden(t)
+	m := newMemory(1 << 30)
+	var all []*entry
+	for i := range 2*maxSlots + 1 {
+		all = append(all, variant(t, e, func(v *entry) { v.toolchain = wire.Digest{byte(i)} }))
+		require.NoError(t, shelve(t.Context(), m, all[i]))
+	}
+	late := all[maxSlots:] // more than there are slots, so no fixed choice can part every pair
+	for i, a := range late {
+		for _, b := range late[:i] {
+			for round := 0; !holds(t.Context(), m, a) || !holds(t.Context(), m, b); round++ {
+				require.Less(t, round, 20, "each keeps replacing the other")
+				require.NoError(t, errors.Join(shelve(t.Context(), m, a), shelve(t.Context(), m, b)))
+			}
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math/rand/v2"
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/internal/wire"
@@ -131,7 +132,8 @@ func shelve(ctx context.Context, s shelf, e *entry) error {
 	case damaged >= 0:
 		slot = damaged
 	case slot == maxSlots:
-		slot = int(e.family()[0]) % maxSlots
+		// Any fixed choice would let two families in use replace each other for ever.
+		slot = rand.IntN(maxSlots)
 		if _, err := s.load(ctx, slotKey(e.request, slot)); errors.Is(err, cache.ErrNewerFormat) {
 			return nil
 		}
