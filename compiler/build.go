@@ -54,7 +54,7 @@ func (c *Compiler) make(ctx context.Context, q *query) (*find, error) {
 	start := time.Now()
 	out, err := engine.run(ctx, q)
 	c.epoch.Add(1)
-	if ctx.Err() == nil && !engine.current(&q.tc.identity) {
+	if (err == nil || ctx.Err() == nil) && !engine.current(&q.tc.identity) {
 		return nil, errReplaced
 	}
 	if err != nil {
