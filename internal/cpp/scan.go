@@ -61,10 +61,12 @@ func (s *scanner) directive() {
 		text := s.readOperand(inDefine)
 		if n := wordEnd(text, 0); n > 0 {
 			u.macros = append(u.macros, definition{name: text[:n], rest: text[n:]})
+			u.lendsOnce = u.lendsOnce || strings.Contains(text, "once") && slices.Contains(slices.Collect(words(text[n:])), "once")
 		}
 	case "if", "elif":
 		u.conditions = append(u.conditions, site{s.lineAt(start), string(name), s.readOperand(inOperand)})
 	case "include", "include_next", "import", "embed":
+		u.lendsOnce = u.lendsOnce || string(name) == "import"
 		spelled := s.headerName(Ref{Next: string(name) == "include_next"})
 		at := site{s.lineAt(start), string(name), s.readOperand(inOperand)}
 		if !spelled {

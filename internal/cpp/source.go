@@ -36,12 +36,14 @@ func (s *scanner) endLines() {
 	}
 }
 
-// replaceTrigraphs replaces those that can change where a directive, a comment or a literal is.
+// replaceTrigraphs replaces all nine, since any can be part of a file's name.
 func (s *scanner) replaceTrigraphs() {
 	if !bytes.Contains(s.text, []byte("??")) {
 		return
 	}
-	text := strings.NewReplacer("??=", "#", "??/", `\`, "??'", "^").Replace(string(s.text))
+	text := strings.NewReplacer(
+		"??=", "#", "??/", `\`, "??'", "^", "??(", "[", "??)", "]", "??!", "|", "??<", "{", "??>", "}", "??-", "~",
+	).Replace(string(s.text))
 	if len(text) != len(s.text) && s.quirk(trigraphs) {
 		s.text = []byte(text)
 	}

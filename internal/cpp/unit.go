@@ -42,6 +42,7 @@ type Unit struct {
 	clock      bool
 	path       bool
 	once       bool
+	lendsOnce  bool
 }
 
 // A site is a directive whose operand means something only after expansion.
@@ -88,8 +89,13 @@ func (u *Unit) UsesClock() bool { return u.clock }
 // __FILE_NAME__, __builtin_FILE or source_location outside comments and literals.
 func (u *Unit) UsesPath() bool { return u.path }
 
-// MaybeOnce reports whether the text has the words of #pragma once, or of its _Pragma form.
+// MaybeOnce reports whether the text has the words of #pragma once, or could
+// hand "once" to a macro that makes a _Pragma of it.
 func (u *Unit) MaybeOnce() bool { return u.once }
+
+// LendsOnce reports whether the text could do to other files what #pragma once
+// does: by #import, or by a macro for them to use.
+func (u *Unit) LendsOnce() bool { return u.lendsOnce }
 
 // read adds every reading of text. Nearly all files have just one.
 func (u *Unit) read(text []byte) {
@@ -107,5 +113,6 @@ func (u *Unit) read(text []byte) {
 
 func (u *Unit) finish() {
 	u.clock = spells(u.pieces, clockNames)
+	u.once = u.once || u.code.line(hashWord([]byte("once"))) > 0
 	u.path = u.path || spells(u.pieces, pathNames)
 }

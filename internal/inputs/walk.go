@@ -74,6 +74,23 @@ func (w *walker) walk() {
 	for _, doubt := range cpp.Walk(roots, w.open) {
 		w.cannotTell("cannot tell which file `" + doubt.Text + "` in " + w.nameOf(doubt.In) + " names")
 	}
+	if w.onceIsLent() {
+		for i, s := range w.user.searches {
+			if s.flags&flagContent != 0 {
+				w.user.searches[i].flags |= flagOnce
+			}
+		}
+	}
+}
+
+// onceIsLent reports whether any of the user's headers may be read only once, whatever its own text.
+func (w *walker) onceIsLent() bool {
+	for n, unit := range w.units {
+		if n.kind != systemFile && unit != nil && unit.LendsOnce() {
+			return true
+		}
+	}
+	return false
 }
 
 func (w *walker) text(n node, unit *cpp.Unit) cpp.File[node] {
