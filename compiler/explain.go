@@ -155,7 +155,7 @@ func (c *Compiler) changesSince(ctx context.Context, q *query, e *entry) []Chang
 	if q.tc != nil && q.Backend == e.artifact.Backend {
 		changes = append(changes, c.toolchainChanges(ctx, q, e, was)...)
 	}
-	if sum, ok := c.userSum(ctx, q, e); (!ok || sum != e.user.Sum) && givenAs(&was.job) == givenAs(&q.Job) {
+	if sum, ok := c.userSum(ctx, q, q.place, e); (!ok || sum != e.user.Sum) && givenAs(&was.job) == givenAs(&q.Job) {
 		changes = append(changes, c.headerChanges(ReasonHeader, e.user, q.place)...)
 	}
 	return changes

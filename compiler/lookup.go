@@ -65,8 +65,8 @@ func (q *query) unusable(err error) {
 }
 
 // userSum runs an entry's recipe on the user's files.
-func (c *Compiler) userSum(ctx context.Context, q *query, e *entry) (wire.Digest, bool) {
-	sum, err := c.tracker.Check(ctx, e.user.Recipe, q.place)
+func (c *Compiler) userSum(ctx context.Context, q *query, place *inputs.Place, e *entry) (wire.Digest, bool) {
+	sum, err := c.tracker.Check(ctx, e.user.Recipe, place)
 	if err != nil {
 		c.log.Debug("cannot check the headers", "name", q.Label, "error", err)
 	}
@@ -76,7 +76,7 @@ func (c *Compiler) userSum(ctx context.Context, q *query, e *entry) (wire.Digest
 
 // sameHeaders reports whether the user's files are those that went into e.
 func (c *Compiler) sameHeaders(ctx context.Context, q *query, e *entry) bool {
-	sum, ok := c.userSum(ctx, q, e)
+	sum, ok := c.userSum(ctx, q, q.place, e)
 	return ok && e.request == q.ID && sum == e.user.Sum
 }
 
@@ -116,18 +116,43 @@ func (c *Compiler) matches(ctx context.Context, s shelf, q *query) iter.Seq[*ent
 				q.missed(ReasonToolchain)
 				continue
 			}
-			sum, ok := c.userSum(ctx, q, e)
-			if ok && sum != e.user.Sum {
-				e, err = sibling(ctx, s, e, sum)
-			}
-			if !ok || err != nil {
-				q.missed(ReasonHeader)
-				q.unusable(err)
-			} else if !yield(e) {
-				return
+			for place := range c.places(q) {
+				if member := c.member(ctx, s, q, place, e); member != nil {
+					if !yield(member) {
+						return
+					}
+					break
+				}
 			}
 		}
 	}
+}
+
+// places yields where an entry's recipe may have run. Only a toolchain can say
+// for sure which of a request's directories are its own.
+func (c *Compiler) places(q *query) iter.Seq[*inputs.Place] {
+	return func(yield func(*inputs.Place) bool) {
+		if yield(q.place) && q.tc == nil {
+			inputs.OtherPlaces(&q.Job, c.env.dirsFor(q.Backend))(yield)
+		}
+	}
+}
+
+// member returns the entry of head's family that was made from the files in a place, or nil.
+func (c *Compiler) member(ctx context.Context, s shelf, q *query, place *inputs.Place, head *entry) *entry {
+	sum, ok := c.userSum(ctx, q, place, head)
+	if ok && sum == head.user.Sum {
+		return head
+	}
+	if ok {
+		e, err := sibling(ctx, s, head, sum)
+		if err == nil {
+			return e
+		}
+		q.unusable(err)
+	}
+	q.missed(ReasonHeader)
+	return nil
 }
 
 // choose returns the entry to serve among some that are right, or nil. With a

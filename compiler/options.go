@@ -77,6 +77,10 @@ func (r *optionReader) file(name string) {
 	if r.fail(err) {
 		return
 	}
+	if slices.Contains(text, 0) {
+		r.fail(fmt.Errorf("options file %s holds a NUL byte, as UTF-16 does; save it as UTF-8", name))
+		return
+	}
 	words, err := shellquote.Split(strings.NewReplacer("\r", "", "\uFEFF", "").Replace(string(text)))
 	if err != nil {
 		r.fail(fmt.Errorf("options file %s: %w", name, err))

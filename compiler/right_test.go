@@ -41,6 +41,25 @@ func playScenarios(t *testing.T, scenarios []scenario) {
 // settle waits until the status of the files just written may stand in for their content.
 func settle() { time.Sleep(2100 * time.Millisecond) }
 
+// twice is a prologue that leaves V at 1 unless q.h is read after p.h.
+func twice(directive string) string {
+	return "\n" + directive + " <p.h>\n#undef V\n" + directive + " <q.h>\n#ifndef V\n#define V 1\n#endif"
+}
+
+// linkBecomesCopy plays with two headers that begin with guard, and are one file at first.
+func linkBecomesCopy(guard string) func(*world) {
+	return func(w *world) {
+		text := guard + "\n#define V 2"
+		w.write("a/p.h", text)
+		w.link("a/q.h", "p.h")
+		w.misses(1)
+		w.remove("a/q.h")
+		w.write("a/q.h", text)
+		require.NoError(w.t, os.Chtimes(w.path("a/q.h"), time.Time{}, time.Unix(1, 0))) // or gcc would still see one file
+		w.misses(2)
+	}
+}
+
 func TestAChangedHeaderIsNeverServedStale(t *testing.T) {
 	playScenarios(t, []scenario{
 		{name: "TwoIncludesDeep", prologue: `#include "outer.h"`, play: func(w *world) {
@@ -116,14 +135,14 @@ func TestAChangedHeaderIsNeverServedStale(t *testing.T) {
 			w.define("b/h.h", 2)
 			w.misses(2)
 		}},
-		{name: "OnceALinkAndNowACopy", prologue: "#include <p.h>\n#undef V\n#include <q.h>\n#ifndef V\n#define V 1\n#endif", play: func(w *world) {
-			const text = "#pragma once\n#define V 2"
-			w.write("a/p.h", text)
-			w.link("a/q.h", "p.h")
+		{name: "OnceALinkAndNowACopy", prologue: twice("#include"), play: linkBecomesCopy("#pragma once")},
+		{name: "OnceByAMacro", only: compiler.NVRTC, prologue: `#define ONE _Pragma("once")` + twice("#include"), play: linkBecomesCopy("ONE")},
+		{name: "OnceByAnArgument", only: compiler.NVRTC, prologue: "#define SAY(x) _Pragma(#x)" + twice("#include"), play: linkBecomesCopy("SAY(once)")},
+		{name: "OnceByImport", only: compiler.NVCC, prologue: twice("#import"), play: linkBecomesCopy("")},
+		{name: "NamedWithATrigraph", only: compiler.NVRTC, prologue: "#if __has_include(<h??-.h>)\n#define V 2\n#else\n#define V 1\n#endif", play: func(w *world) {
+			w.req.Options = []string{"-std=c++14"}
 			w.misses(1)
-			w.remove("a/q.h")
-			w.write("a/q.h", text)
-			require.NoError(w.t, os.Chtimes(w.path("a/q.h"), time.Time{}, time.Unix(1, 0))) // or gcc would still see one file
+			w.write("a/h~.h", "")
 			w.misses(2)
 		}},
 		{name: "Forced", play: func(w *world) {
@@ -211,6 +230,9 @@ func TestAChangedSettingIsNeverServedStale(t *testing.T) {
 			w.misses(1)
 			w.forge("inner", "-DV=2")
 			w.misses(2)
+			w.write("inner", "\xff\xfe-\x00g\x00")
+			_, err := w.running.Compile(w.t.Context(), w.req)
+			assert.ErrorContains(w.t, err, "inner holds a NUL byte, as UTF-16 does")
 		}},
 		{name: "WrapperThatReadsItsOptionsElsewhere", only: compiler.NVCC, play: func(w *world) {
 			w.cfg.NVCC = testenv.WriteScript(w.t, w.path("bin/nvcc"), "exec "+w.cfg.NVCC+" $(cat "+w.path("site")+`) "$@"`)
@@ -323,6 +345,24 @@ func TestNothingMissesWithoutNeed(t *testing.T) {
 			w.hits(1)
 			w.req.Include = append(w.req.Include, own)
 			w.hits(1)
+		}},
+		{name: "GivenASecondToolkitsDirectoryWithCompilingOff", only: compiler.NVRTC, prologue: "#include <h.h>", play: func(w *world) {
+			w.write("b/cuda_runtime_api.h", "")
+			w.write("b/driver_types.h", "")
+			w.req.Include = append(w.req.Include, filepath.Dir(toolkitHeader(w.t, testenv.Toolkit(w.t), "cuda_fp16.h")))
+			for value := range 2 {
+				w.define("b/h.h", value)
+				w.compiles(value)
+			}
+			w.cfg.CacheOnly = true
+			w.restart()
+			for value := range 2 {
+				w.define("b/h.h", value)
+				w.hits(value)
+			}
+			w.define("b/h.h", 2)
+			_, err := w.running.Compile(w.t.Context(), w.req)
+			assert.ErrorIs(w.t, err, compiler.ErrNotCached)
 		}},
 		{name: "UnlessTheOutputHoldsItsPaths", prologue: "#include <h.h>\n#define V sizeof(where)", play: func(w *world) {
 			w.write("b/h.h", "constexpr char where[] = __FILE__;")

@@ -1,6 +1,7 @@
 package inputs
 
 import (
+	"iter"
 	"slices"
 	"sync"
 
@@ -81,7 +82,31 @@ func (s *System) Place() *Place { return &s.place }
 // PlaceOf returns where a job's own recipes are run. Directories of the
 // toolchain are left out, however the job comes to name them: environment
 // modules like to put them in CPATH. With a nil System they are told by their look.
-func PlaceOf(job *cuda.Job, env Env, sys *System) *Place {
+func PlaceOf(job *cuda.Job, env Env, sys *System) *Place { return placeOf(job, env, sys.index) }
+
+// OtherPlaces yields what the place of a job would be if some of the directories
+// that look like a toolchain's were not, as those of a second toolkit are not.
+func OtherPlaces(job *cuda.Job, env Env) iter.Seq[*Place] {
+	const maxChoices = 1 << 4
+	return func(yield func(*Place) bool) {
+		for kept := 1; kept < maxChoices; kept++ {
+			alike := 0
+			p := placeOf(job, env, func(dir string) (int, bool) {
+				if !looksLikeSystem(dir) {
+					return 0, false
+				}
+				alike++
+				return 0, kept>>(alike-1)&1 == 0
+			})
+			if kept>>alike != 0 || !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// placeOf asks index which of the toolchain's directories a path is, if any.
+func placeOf(job *cuda.Job, env Env, index func(dir string) (int, bool)) *Place {
 	p := &Place{workDir: job.Dir, source: job.File}
 	var system []inode
 	for _, dir := range slices.Concat(job.SystemInclude, env.System) {
@@ -92,7 +117,7 @@ func PlaceOf(job *cuda.Job, env Env, sys *System) *Place {
 	add := func(dirs []string, z zone) {
 		for _, dir := range dirs {
 			abs := join(job.Dir, dir)
-			i, named := sys.index(abs)
+			i, named := index(abs)
 			// gcc searches a system directory in its own place, even if -I names it too.
 			if z == zoneInclude && (named || len(system) > 0 && slices.Contains(system, StampOf(abs).inode())) {
 				z = zoneLate
@@ -113,7 +138,7 @@ func PlaceOf(job *cuda.Job, env Env, sys *System) *Place {
 
 func (s *System) index(dir string) (int, bool) {
 	if s == nil {
-		return 0, dir == "/usr/include" || isToolkitInclude(dir) || isCCCL(dir)
+		return 0, looksLikeSystem(dir)
 	}
 	stamp := StampOf(dir)
 	i := slices.Index(s.inodes(), stamp.inode())
@@ -124,11 +149,15 @@ func (s *System) index(dir string) (int, bool) {
 // toolchain's, and that PlaceOf therefore leaves out under a nil System.
 func ToolkitDirs(job *cuda.Job) (dirs []string) {
 	for _, dir := range slices.Concat(job.Include, job.SystemInclude) {
-		if _, ok := (*System)(nil).index(join(job.Dir, dir)); ok {
+		if looksLikeSystem(join(job.Dir, dir)) {
 			dirs = append(dirs, join(job.Dir, dir))
 		}
 	}
 	return dirs
+}
+
+func looksLikeSystem(dir string) bool {
+	return dir == "/usr/include" || isToolkitInclude(dir) || isCCCL(dir)
 }
 
 func isToolkitInclude(dir string) bool {
