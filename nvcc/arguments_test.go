@@ -20,8 +20,8 @@ func TestDefinesMayExceedACommandLine(t *testing.T) {
 		job.Defines = append(job.Defines, fmt.Sprintf("M%d=%[1]d", i))
 	}
 	image := string(compile(t, realToolchain(t), job).Image)
-	assert.True(t, strings.Contains(image, `first 0 last 2999 table "a, $b","a`))
-	assert.True(t, strings.Contains(image, `$b",end gone __linux__`))
+	assert.Contains(t, image, `first 0 last 2999 table "a, $b","a`)
+	assert.Contains(t, image, `$b",end gone __linux__`)
 }
 
 func TestOptionsThatExceedACommandLineAreRefused(t *testing.T) {
