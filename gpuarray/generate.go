@@ -110,7 +110,7 @@ func (p *program) generate(preamble, operation string) {
 		entry(shiftedSuffix, head, pattern+"<Operation, false>("+args+")")
 	}
 	if p.result != nil {
-		entry(finishSuffix, p.result.name+"* partials, int count", "finish<Operation>(partials, count)")
+		entry(finishSuffix, "const "+p.result.name+"* partials, int count, "+p.result.name+"* result", "finish<Operation>(partials, count, result)")
 	}
 	p.source = b.String()
 }

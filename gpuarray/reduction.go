@@ -89,6 +89,7 @@ func reduce[R Element](ctx context.Context, p *program, args ...any) (result R, 
 	if err != nil {
 		return result, err
 	}
+	s.busy = false
 	return launch.Elements[R](s.host)[0], nil
 }
 
@@ -99,34 +100,29 @@ type scratch struct {
 	partials *launch.Memory
 	host     *launch.Pinned
 	done     *launch.Event
+	// busy says that a call which was cancelled may have left work that uses the memory.
+	busy bool
 }
 
+// run has the last kernel write the result to the host, since a copy would add
+// ten microseconds.
 func (s *scratch) run(b *binding, k *kernels, args []any) error {
-	// A call that was cancelled may have left work behind that uses this memory.
-	if err := b.stream.Wait(s.done); err != nil {
-		return err
+	if s.busy {
+		if err := b.stream.Wait(s.done); err != nil {
+			return err
+		}
 	}
+	s.busy = true
 	blocks := min(max(int(b.plan.tiles), b.edgeBlocks(), 1), k.resident, maxPartials)
-	err := b.launch(k, blocks, append([]any{s.partials}, args...))
-	if err == nil && blocks > 1 {
-		err = k.finish.Launch(b.config(1), s.partials, int32(blocks))
+	args = append([]any{s.partials}, args...)
+	if blocks == 1 {
+		args[0] = s.host
 	}
-	if err == nil {
-		err = s.download(b.stream, b.result.size())
+	err := b.launch(k, blocks, args)
+	if err == nil && blocks > 1 {
+		err = k.finish.Launch(b.config(1), s.partials, int32(blocks), s.host)
 	}
 	return errors.Join(err, b.stream.Record(s.done))
-}
-
-func (s *scratch) download(stream *launch.Stream, size int) error {
-	from, err := s.partials.Slice(0, size)
-	if err != nil {
-		return err
-	}
-	to, err := s.host.Slice(0, size)
-	if err != nil {
-		return err
-	}
-	return stream.DownloadAsync(to, from)
 }
 
 func (e *Engine) takeScratch(d *launch.Device) (s *scratch, err error) {

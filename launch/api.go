@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"errors"
 	"fmt"
 	"unsafe"
 
@@ -15,7 +16,8 @@ type api struct {
 	deviceBusID, deviceUUID, physicalUUID                                   function
 	retainContext, releaseContext, getContext, setContext, syncContext      function
 	memInfo, alloc, free, addressRange, pointerAttribute                    function
-	register, unregister, exportMemory, importMemory, closeImport           function
+	register, unregister, mappedAddress                                     function
+	exportMemory, importMemory, closeImport                                 function
 	copy, upload, download, memset                                          function
 	createStream, destroyStream, syncStream, queryStream, waitEvent         function
 	createEvent, destroyEvent, recordEvent, syncEvent, queryEvent, elapsed  function
@@ -48,6 +50,7 @@ func bind(lib *dl.Library) (*api, error) {
 		"cuMemGetAddressRange_v2":      &a.addressRange,
 		"cuPointerGetAttribute":        &a.pointerAttribute,
 		"cuMemHostRegister_v2":         &a.register,
+		"cuMemHostGetDevicePointer_v2": &a.mappedAddress,
 		"cuMemHostUnregister":          &a.unregister,
 		"cuIpcGetMemHandle":            &a.exportMemory,
 		"cuIpcOpenMemHandle_v2":        &a.importMemory,
@@ -102,16 +105,20 @@ func lookup(lib *dl.Library, name string) function {
 //go:uintptrescapes
 func (f *function) call(args ...uintptr) error {
 	result, _, _ := purego.SyscallN(f.addr, args...)
-	if status := int(int32(result)); status != 0 {
+	switch status := int(int32(result)); status {
+	case 0:
+		return nil
+	case codeNotReady:
+		return errNotReady
+	default:
 		return &Error{Func: f.name, Code: status, text: f.explain(status)}
 	}
-	return nil
 }
 
+// errNotReady is the answer to most polls, which must not allocate.
+var errNotReady = errors.New("the device has not got that far")
+
 func (f *function) explain(status int) string {
-	if status == codeNotReady { // seen at every poll, and never shown
-		return "not ready"
-	}
 	ask := func(name string) string {
 		var text *byte
 		if addr := f.lib.Lookup(name); addr != 0 {

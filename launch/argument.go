@@ -34,14 +34,21 @@ func (c *Call) setArguments(args []any) error {
 
 func (c *Call) setArgument(p param, arg any) error {
 	value := reflect.ValueOf(arg)
-	if arg == nil {
+	switch arg := arg.(type) {
+	case nil:
 		value = reflect.ValueOf(Address(0))
-	} else if b, ok := arg.(Buffer); ok {
-		m, err := c.use(b)
+	case Buffer:
+		m, err := c.use(arg)
 		if err != nil {
 			return err
 		}
 		value = reflect.ValueOf(m.address)
+	case *Pinned:
+		if arg == nil || arg.res.device != c.kernel.device() {
+			return fmt.Errorf("the pinned memory is nil, or was not allocated by %v", c.kernel.device())
+		}
+		c.uses = append(c.uses, arg.res)
+		value = reflect.ValueOf(arg.address)
 	}
 	t := value.Type()
 	if !plain(t) {

@@ -76,7 +76,7 @@ type Call struct {
 
 // Prepare checks a launch and lays it out for repeated use. An argument is one of
 //
-//   - a [Buffer] on the kernel's device, an [Address] or nil, for a pointer;
+//   - a [Buffer] or [*Pinned] of the kernel's device, an [Address] or nil, for a pointer;
 //   - a number or bool of the parameter's size, so int32 for int and float32 for float;
 //   - a struct or array of numbers and Addresses, with the C type's layout.
 //

@@ -166,11 +166,14 @@ func (d *Device) inContext(f func() error) error {
 }
 
 // restore fails only for a context that no longer exists, which nobody can miss.
-func (d *Device) restore(context uintptr) {
+func (d *Device) restore(context uintptr) { _ = d.callWith(&d.api.setContext, context) }
+
+// callWith calls a function of one handle without allocating.
+func (d *Device) callWith(f *function, handle uintptr) error {
 	fr := d.frames.Get().(*frame)
-	fr.args[0] = context
-	_ = d.api.setContext.call(fr.args[:]...)
-	d.frames.Put(fr)
+	defer d.frames.Put(fr)
+	fr.args[0] = handle
+	return f.call(fr.args[:]...)
 }
 
 // start retains the primary context. A failure is not remembered: memory may

@@ -32,6 +32,17 @@ func TestSaxpyMatchesTheCPUFromEveryFormat(t *testing.T) {
 	})
 }
 
+func TestAKernelReadsAndWritesPinnedMemory(t *testing.T) {
+	onBoth(t, func(t *testing.T, d *launch.Device) {
+		host := must(d.AllocPinned(8))
+		copy(launch.Elements[float32](host), []float32{3, 4})
+		saxpy := must(load(t, d).Kernel("saxpy"))
+		require.NoError(t, saxpy.Launch(single, int32(1), float32(2), host, must(host.Slice(4, 4))))
+		require.NoError(t, d.Synchronize())
+		assert.Equal(t, []float32{3, 10}, launch.Elements[float32](host))
+	})
+}
+
 func TestWrongArgumentsAreRefusedBeforeTheLaunch(t *testing.T) {
 	onBoth(t, func(t *testing.T, d *launch.Device) {
 		y := upload[float32](t, d, 1, 1)
@@ -53,6 +64,7 @@ func TestWrongArgumentsAreRefusedBeforeTheLaunch(t *testing.T) {
 				{"saxpy", []any{one, two, &two, y}, 3, "host memory"},
 				{"saxpy", []any{one, two, struct{ p *int }{}, y}, 3, "host memory"},
 				{"saxpy", []any{one, two, (*launch.Memory)(nil), y}, 3, "nil"},
+				{"saxpy", []any{one, two, (*launch.Pinned)(nil), y}, 3, "nil"},
 				{"nothing", []any{one}, 1, "takes 0"},
 				{"weigh", []any{int8(1), struct{ a, b float64 }{}}, 2, "takes a value of 40 bytes"},
 				{typedSymbol, []any{two, two, y}, 1, "parameter 1 of typed(int, float, float*): it takes an integer of 4 bytes and got float32"},

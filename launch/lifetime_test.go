@@ -39,7 +39,7 @@ func newKit(t *testing.T, d *launch.Device) kit {
 		uses: map[string][]func() error{
 			"module": {call.Launch, prepare, func() error { return s.Fill(global, 0) }, func() error { _, err := module.Kernel("scaled"); return err }},
 			"memory": {call.Launch, prepare, transfer, view.Err, func() error { _, err := m.Export(); return err }},
-			"pinned": {transfer},
+			"pinned": {transfer, func() error { return kernel.Launch(cfg, p) }},
 			"stream": {call.Launch, transfer, record, func() error { return s.Synchronize(t.Context()) }},
 			"event":  {record, func() error { return s.Wait(e) }, func() error { return e.Synchronize(t.Context()) }},
 		},

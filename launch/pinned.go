@@ -10,14 +10,16 @@ import (
 )
 
 // Pinned is page-locked host memory, which any device can copy to and from while
-// the host and kernels go on.
+// the host and kernels go on. It can also be an argument of the allocating device's
+// kernels. They reach it across the bus, which beats a copy only for a few bytes.
 type Pinned struct {
-	res   *resource
-	owner bool
-	bytes []byte
+	res     *resource
+	owner   bool
+	bytes   []byte
+	address Address
 }
 
-const registerPortable = 1 // CU_MEMHOSTREGISTER_PORTABLE
+const registerFlags = 1 | 2 // CU_MEMHOSTREGISTER_PORTABLE and _DEVICEMAP
 
 // AllocPinned allocates zeroed, page-locked host memory.
 func (d *Device) AllocPinned(size int) (*Pinned, error) {
@@ -28,8 +30,16 @@ func (d *Device) AllocPinned(size int) (*Pinned, error) {
 		return nil, fmt.Errorf("pin %d bytes: %w", size, err)
 	}
 	unpinned := make(chan struct{})
+	var address Address
 	res, err := d.create("pinned memory", func() error {
-		return d.api.register.call(uintptr(unsafe.Pointer(&pages[0])), uintptr(len(pages)), registerPortable)
+		if err := d.api.register.call(uintptr(unsafe.Pointer(&pages[0])), uintptr(len(pages)), registerFlags); err != nil {
+			return err
+		}
+		err := d.api.mappedAddress.call(uintptr(unsafe.Pointer(&address)), uintptr(unsafe.Pointer(&pages[0])), 0)
+		if err != nil {
+			_ = d.api.unregister.call(uintptr(unsafe.Pointer(&pages[0])))
+		}
+		return err
 	}, func() error {
 		defer close(unpinned)
 		d.drain()
@@ -43,7 +53,7 @@ func (d *Device) AllocPinned(size int) (*Pinned, error) {
 		<-unpinned
 		runtime.KeepAlive(pages)
 	}()
-	return &Pinned{res: res, owner: true, bytes: pages[:size:size]}, nil
+	return &Pinned{res: res, owner: true, bytes: pages[:size:size], address: address}, nil
 }
 
 func allocPages(size int) ([]byte, error) {
@@ -70,7 +80,7 @@ func (p *Pinned) Slice(offset, size int) (*Pinned, error) {
 	if err := checkRange(offset, size, len(p.bytes)); err != nil {
 		return nil, err
 	}
-	return &Pinned{res: p.res, bytes: p.bytes[offset:][:size:size]}, nil
+	return &Pinned{res: p.res, bytes: p.bytes[offset:][:size:size], address: p.address + Address(offset)}, nil
 }
 
 // Close waits for the device that allocated the memory, and unlocks it. A view

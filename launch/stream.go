@@ -122,8 +122,8 @@ func (e *Event) Since(start *Event) (time.Duration, error) {
 func (e *Event) Close() error { return e.res.close() }
 
 func done(r *resource, handle uintptr, query *function) (bool, error) {
-	err := r.device.do(func() error { return query.call(handle) }, r)
-	if code(err) == codeNotReady {
+	err := r.device.do(func() error { return r.device.callWith(query, handle) }, r)
+	if errors.Is(err, errNotReady) {
 		return false, nil
 	}
 	return err == nil, err

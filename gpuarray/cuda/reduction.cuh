@@ -34,12 +34,12 @@ template <class Op, bool Aligned, class R, class... A> __device__ void reduction
   reduce_block<Op>(Op::reduce(total, recent), threads, partials + blockIdx.x);
 }
 
-// One block reduces the partial results into the first of them.
-template <class Op, class R> __device__ void finish(R* partials, int count) {
+// One block reduces the partial results.
+template <class Op, class R> __device__ void finish(const R* partials, int count, R* result) {
   R mine = partials[threadIdx.x < count ? threadIdx.x : 0];
 #pragma unroll 4
   for (int k = threadIdx.x + threads; k < count; k += threads) mine = Op::reduce(mine, partials[k]);
-  reduce_block<Op>(mine, count, partials);
+  reduce_block<Op>(mine, count, result);
 }
 
 } // namespace kc

@@ -133,9 +133,16 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 
 CUresult cuMemHostRegister(void *base, size_t size, unsigned flags) {
   ENTER(CONTEXT);
-  CHECK(size && flags == CU_MEMHOSTREGISTER_PORTABLE, INVALID_VALUE);
+  CHECK(size && flags == (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP), INVALID_VALUE);
   CHECK(!find(PINNED, (uintptr_t)base, 1), HOST_MEMORY_ALREADY_REGISTERED);
   counts.pinned_bytes += add(PINNED, base, size, -1)->size;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned flags) {
+  ENTER(CONTEXT);
+  CHECK(!flags && find(PINNED, (uintptr_t)host, 1), INVALID_VALUE);
+  *address = (uintptr_t)host;
   return CUDA_SUCCESS;
 }
 
