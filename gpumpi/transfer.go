@@ -29,11 +29,12 @@ func (l link) say(ctx context.Context, path Path, failure error) error {
 }
 
 func (l link) hear(ctx context.Context) (Path, error) {
-	data := make([]byte, maxMessage)
-	got, err := l.pace.wait(ctx, l.comm.Irecv(data, l.peer, l.inTag))
+	data := rooms.Get().(*room)
+	got, err := l.pace.wait(ctx, l.comm.Irecv(data[:], l.peer, l.inTag))
 	if err != nil {
 		return Auto, err
 	}
+	defer rooms.Put(data)
 	v, err := decode[verdict](data[:got.Len], l.peer)
 	return pathOf(v.Path), err
 }
@@ -128,13 +129,14 @@ func (c *Comm) supply(ctx context.Context, l link, m *launch.Memory, ready mark,
 // receive prepares to receive into m once ready is reached. If ready holds an
 // error, the message is refused with that, and m may be nil.
 func (c *Comm) receive(from envelope, m *launch.Memory, ready mark) *Request {
-	data := make([]byte, maxMessage)
-	r := &Request{offer: from.comm.Irecv(data, from.peer, from.tag)}
+	data := rooms.Get().(*room)
+	r := &Request{offer: from.comm.Irecv(data[:], from.peer, from.tag)}
 	return c.prepare(r, ready, func(ctx context.Context) error {
 		matched, err := c.pace.wait(ctx, r.offer)
 		var o offer
 		if err == nil {
 			o, err = decode[offer](data[:matched.Len], matched.Source)
+			rooms.Put(data)
 		}
 		if err != nil {
 			ready.drop()

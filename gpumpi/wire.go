@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/kernelc/kernelc/launch"
 	"github.com/kernelc/kernelc/mpi"
@@ -29,6 +30,11 @@ const wireVersion = 1
 
 // maxMessage is the room that a receiver makes. A longer failure is cut short.
 const maxMessage = 1024
+
+type room [maxMessage]byte
+
+// rooms takes back only those that MPI is known to be done with.
+var rooms = sync.Pool{New: func() any { return new(room) }}
 
 type (
 	// hello is what each rank tells all others in New.

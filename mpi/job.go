@@ -188,6 +188,10 @@ func (j *Job) Info() Info { return j.info }
 func (j *Job) do(f func() error) error {
 	process.Lock()
 	defer process.Unlock()
+	return j.doLocked(f)
+}
+
+func (j *Job) doLocked(f func() error) error {
 	switch {
 	case j.closed || process.finalized:
 		return ErrClosed

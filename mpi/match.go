@@ -88,7 +88,7 @@ func (r *Request) probe() (found bool, err error) {
 	if tag == AnyTag {
 		tag = l.anyTag
 	}
-	err = l.call(l.iprobe, uintptr(source), uintptr(tag), r.wants.comm.handle, uintptr(unsafe.Pointer(&r.flag)), uintptr(unsafe.Pointer(&r.raw)))
+	err = r.ask(l.iprobe, uintptr(source), uintptr(tag), r.wants.comm.handle)
 	if err != nil || r.flag == 0 {
 		return false, err
 	}

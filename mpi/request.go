@@ -37,6 +37,9 @@ type Request struct {
 	data   []byte // a message that had no buffer, or did not fit it
 	status Status
 	err    error
+	// A rank may poll a million times a second, so a poll allocates nothing.
+	step func() error // r.advance
+	args [5]uintptr
 }
 
 // A deviceScope runs a function with a GPU's context current.
@@ -44,14 +47,16 @@ type deviceScope func(func() error) error
 
 // run calls f even if there is no scope or its device was closed, since other
 // transfers must go on.
-func (scope deviceScope) run(f func() error) (err error) {
-	ran := false
-	if scope != nil {
-		_ = scope(func() error {
-			ran, err = true, f()
-			return nil
-		})
+func (scope deviceScope) run(f func() error) error {
+	if scope == nil {
+		return f()
 	}
+	var err error
+	ran := false
+	_ = scope(func() error {
+		ran, err = true, f()
+		return nil
+	})
 	if !ran {
 		return f()
 	}
@@ -117,24 +122,34 @@ func (r *Request) Test() bool {
 }
 
 func (r *Request) poll() (done bool, status Status, err error) {
-	closed := r.job.do(func() error {
-		// A peer may have to finish a send before it gets to what r waits for.
-		matchReceives()
-		if r.state == moving {
-			l := r.job.lib
-			err := l.call(l.test, r.out(), uintptr(unsafe.Pointer(&r.flag)), uintptr(unsafe.Pointer(&r.raw)))
-			if err != nil || r.flag != 0 {
-				r.end(err)
-			}
-		}
-		done, status, err = r.state == ended, r.status, r.err
-		r.long.Store(r.state == moving && r.size >= longMessage)
-		return nil
-	})
-	if closed != nil {
-		return true, Status{}, closed
+	process.Lock()
+	defer process.Unlock()
+	if r.step == nil {
+		r.step = r.advance
 	}
-	return done, status, err
+	if err := r.job.doLocked(r.step); err != nil {
+		return true, Status{}, err
+	}
+	return r.state == ended, r.status, r.err
+}
+
+func (r *Request) advance() error {
+	// A peer may have to finish a send before it gets to what r waits for.
+	matchReceives()
+	if r.state == moving {
+		if err := r.ask(r.job.lib.test, r.out()); err != nil || r.flag != 0 {
+			r.end(err)
+		}
+	}
+	r.long.Store(r.state == moving && r.size >= longMessage)
+	return nil
+}
+
+// ask calls a function whose last arguments are a flag and a status, which it
+// stores in r. A Request is on the heap, where nothing moves.
+func (r *Request) ask(f function, first ...uintptr) error {
+	args := append(append(r.args[:0], first...), uintptr(unsafe.Pointer(&r.flag)), uintptr(unsafe.Pointer(&r.raw)))
+	return r.job.lib.call(f, args...)
 }
 
 // A library moves a long message piece by piece, and only while it is polled.
