@@ -89,7 +89,15 @@ type PeerError struct {
 func (e *PeerError) Error() string { return fmt.Sprintf("on rank %d: %s", e.Rank, e.Message) }
 
 func encode[M message](m M, failure error) []byte {
-	data, _ := binary.Append(append(make([]byte, 0, 128), wireVersion), binary.LittleEndian, &m) // every message has a fixed size
+	data := append(make([]byte, 0, 1+offerSize), wireVersion)
+	switch m := any(m).(type) {
+	case offer:
+		data = m.append(data)
+	case verdict:
+		data = append(data, m.Path)
+	default:
+		data, _ = binary.Append(data, binary.LittleEndian, m) // every message has a fixed size
+	}
 	if failure != nil {
 		data = append(data, failure.Error()...)
 	}
@@ -101,14 +109,49 @@ func decode[M message](data []byte, from int) (m M, err error) {
 	if len(data) == 0 || data[0] != wireVersion {
 		return m, fmt.Errorf("rank %d runs another version of gpumpi; give all ranks the same build", from)
 	}
-	n, err := binary.Decode(data[1:], binary.LittleEndian, &m)
-	if err != nil {
+	var n int
+	if o, ok := any(&m).(*offer); ok && len(data) > offerSize {
+		n = o.take(data[1:])
+	} else if v, ok := any(&m).(*verdict); ok && len(data) > 1 {
+		v.Path, n = data[1], 1
+	} else if n, err = binary.Decode(data[1:], binary.LittleEndian, &m); err != nil {
 		return m, fmt.Errorf("message from rank %d: %w", from, err)
 	}
 	if failure := data[1+n:]; len(failure) > 0 {
 		return m, &PeerError{Rank: from, Message: string(failure)}
 	}
 	return m, nil
+}
+
+// An offer and a verdict are on the path of every transfer, so they do without
+// the reflection of encoding/binary, which would add a twentieth to 64 MiB by IPC.
+const offerSize = 4 + 13*8
+
+func (o *offer) append(data []byte) []byte {
+	var ready byte
+	if o.Ready {
+		ready = 1
+	}
+	e := &o.Export
+	data = append(binary.LittleEndian.AppendUint16(data, o.ID), o.Path, ready)
+	for _, words := range [][]uint64{{uint64(o.Size)}, e.Handle[:], {e.ID, e.Base, uint64(e.Offset), uint64(e.Size)}} {
+		for _, word := range words {
+			data = binary.LittleEndian.AppendUint64(data, word)
+		}
+	}
+	return data
+}
+
+func (o *offer) take(data []byte) (n int) {
+	var w [13]uint64
+	for i := range w {
+		w[i] = binary.LittleEndian.Uint64(data[4+8*i:])
+	}
+	*o = offer{
+		ID: binary.LittleEndian.Uint16(data), Path: data[2], Ready: data[3] != 0, Size: int64(w[0]),
+		Export: launch.Export{Handle: [8]uint64(w[1:9]), ID: w[9], Base: w[10], Offset: int64(w[11]), Size: int64(w[12])},
+	}
+	return offerSize
 }
 
 // number returns a path's number on the wire, which is out of range for an unknown one.

@@ -155,7 +155,9 @@ func peakKiB() int64 {
 // A method moves the buffer from the rank that is sending to the other.
 type method struct {
 	name string
-	move func(ctx context.Context, sending bool) error
+	// transfers make a round, so that its barrier counts for little.
+	transfers int
+	move      func(ctx context.Context, sending bool) error
 }
 
 func (b *bench) methods(buf *launch.Memory, pinned *launch.Pinned) []method {
@@ -180,11 +182,11 @@ func (b *bench) methods(buf *launch.Memory, pinned *launch.Pinned) []method {
 		}
 	}
 	return []method{
-		{plainStaging, throughHost(make([]byte, buf.Size()))},
-		{pinnedCopy, throughHost(pinned.Bytes())},
-		{forcedStaged, with(b.staged)},
-		{automatic, with(b.automatic)},
-		{"gpumpi, cancellable", func(ctx context.Context, sending bool) error {
+		{plainStaging, 10, throughHost(make([]byte, buf.Size()))},
+		{pinnedCopy, 10, throughHost(pinned.Bytes())},
+		{forcedStaged, 10, with(b.staged)},
+		{automatic, 100, with(b.automatic)},
+		{"gpumpi, cancellable", 100, func(ctx context.Context, sending bool) error {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			return with(b.automatic)(ctx, sending)
@@ -251,7 +253,7 @@ func (b *bench) check(ctx context.Context, m method, buf *launch.Memory, scratch
 // ranks send in turn. Rank 0 ends the rounds after half a second.
 func (b *bench) median(ctx context.Context, m method, size int, senders ...int) (time.Duration, error) {
 	if size < hugeSize {
-		senders = slices.Repeat(senders, 5) // so that the barrier counts for little
+		senders = slices.Repeat(senders, m.transfers/len(senders))
 	}
 	var times []time.Duration
 	for begun := time.Now(); ; {

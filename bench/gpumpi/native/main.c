@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SIZE = 64 << 20, ROUNDS = 101, TRANSFERS = 10 };
+enum { SIZE = 64 << 20, ROUNDS = 31, TRANSFERS = 100 };
 
 static int compare(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
 
