@@ -14,6 +14,7 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/internal/inputs"
+	"github.com/kernelc/kernelc/internal/libcuda"
 )
 
 // A Compiler serves requests from its tiers, and compiles what they lack.
@@ -67,8 +68,12 @@ func New(cfg Config) (*Compiler, error) {
 	c.slots = sync.OnceValue(func() *cache.Slots {
 		return cache.NewSlots(cache.SlotsConfig{LockWait: cfg.LockWait, Logger: c.log})
 	})
-	c.driverVersion = func() int { return 0 }
-	if cfg.CacheOnly && cfg.DriverVersion != nil {
+	switch {
+	case !cfg.CacheOnly:
+		c.driverVersion = func() int { return 0 }
+	case cfg.DriverVersion == nil:
+		c.driverVersion = sync.OnceValue(libcuda.Version)
+	default:
 		c.driverVersion = sync.OnceValue(cfg.DriverVersion)
 	}
 	c.openTiers()

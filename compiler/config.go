@@ -45,8 +45,8 @@ type Config struct {
 	// CacheOnly makes a miss an error, and needs no toolchain. Among entries of
 	// several toolchains, the newest that the driver can load is taken.
 	CacheOnly bool
-	// DriverVersion, if set, is asked under CacheOnly for the newest CUDA that
-	// the driver supports, as 1000*major + 10*minor, or 0 if there is no driver.
+	// DriverVersion, if set, is asked in place of the system's driver for the
+	// newest CUDA that it supports, as 1000*major + 10*minor, or 0 for any.
 	DriverVersion func() int
 
 	// Record, if set, is given each valid request, with Dir filled in where it

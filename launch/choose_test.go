@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kernelc/kernelc/internal/fakecuda"
+	"github.com/kernelc/kernelc/internal/libcuda"
 	"github.com/kernelc/kernelc/launch"
 )
 
@@ -29,7 +30,7 @@ func TestEveryVisibleListGivesADeviceOrAClearError(t *testing.T) {
 		d := driver.ForRank(3)
 		assert.Equal(t, want, fmt.Sprint(d.Ordinal, " ", d.UUID[:8], " ", d.MIG))
 		assert.Equal(t, []byte{1}, download[byte](t, upload[byte](t, d, 1)))
-		assert.Equal(t, driver.Version(), must(launch.DriverVersion()))
+		assert.Equal(t, driver.Version(), libcuda.Version())
 		return
 	}
 	whole, split := fakecuda.New(t, fakecuda.Config{Archs: fourGPUs}), fakecuda.New(t, fakecuda.Config{Archs: fourGPUs, MIG: true})

@@ -23,10 +23,10 @@ import (
 	"unsafe"
 
 	"github.com/kernelc/kernelc/internal/dl"
+	"github.com/kernelc/kernelc/internal/libcuda"
 )
 
 const (
-	soname        = "libcuda.so.1"
 	oldestVersion = 12000
 )
 
@@ -40,7 +40,7 @@ type Driver struct {
 
 // Open starts the system's driver, which takes some tenths of a second. Without
 // a usable GPU the error is [ErrNoDevice], and also [ErrNoDriver] if that is why.
-func Open() (*Driver, error) { return OpenLibrary(soname) }
+func Open() (*Driver, error) { return OpenLibrary(libcuda.Soname) }
 
 // OpenLibrary is like [Open] for the driver library at path.
 func OpenLibrary(path string) (*Driver, error) {
@@ -70,13 +70,6 @@ func OpenLibrary(path string) (*Driver, error) {
 		d.devices = append(d.devices, device)
 	}
 	return d, nil
-}
-
-// DriverVersion returns what [Driver.Version] would, without starting the
-// driver. The error is [ErrNoDriver] if there is none.
-func DriverVersion() (int, error) {
-	_, version, err := load(soname)
-	return version, err
 }
 
 // load never unloads: the driver leaves threads and exit handlers behind.

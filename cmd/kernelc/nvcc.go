@@ -31,7 +31,7 @@ func (a *app) nvcc(ctx context.Context, args []string) exitStatus {
 	settings, err := config.Read()
 	var cfg compiler.Config
 	if err == nil {
-		cfg, err = compilerConfig(settings)
+		cfg, err = settings.Compiler()
 	}
 	if err != nil {
 		fmt.Fprintf(a.stderr, "kernelc: warning: ignoring the settings: %v\n", err)

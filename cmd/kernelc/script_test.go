@@ -43,7 +43,8 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"status":  cmdStatus,
 			"capture": cmdCapture,
-			"gpus":    func(ts *testscript.TestScript, _ bool, archs []string) { cmdGPUs(t, ts, archs) },
+			"gpus":    func(ts *testscript.TestScript, _ bool, archs []string) { useDriver(t, ts, fakecuda.Config{Archs: archs}) },
+			"cuda11":  func(ts *testscript.TestScript, _ bool, _ []string) { useDriver(t, ts, fakecuda.Config{Version: 11080}) },
 		},
 	})
 }
@@ -72,9 +73,9 @@ func cmdCapture(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Setenv(args[0], text)
 }
 
-// gpus ARCH... gives the commands that follow a stand-in driver with such devices.
-func cmdGPUs(t *testing.T, ts *testscript.TestScript, archs []string) {
-	for _, pair := range fakecuda.New(t, fakecuda.Config{Archs: archs}).Env() {
+// useDriver gives the commands that follow a stand-in driver.
+func useDriver(t *testing.T, ts *testscript.TestScript, cfg fakecuda.Config) {
+	for _, pair := range fakecuda.New(t, cfg).Env() {
 		name, value, _ := strings.Cut(pair, "=")
 		ts.Setenv(name, value)
 	}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/config"
-	"github.com/kernelc/kernelc/launch"
 )
 
 // session is one run of a command that needs a compiler, alone or as one rank.
@@ -71,7 +70,7 @@ func (a *app) openSession(ctx context.Context, opts sessionOptions) (*session, e
 			return nil, err
 		}
 	}
-	cfg, err := compilerConfig(settings)
+	cfg, err := settings.Compiler()
 	if s.fail(err); s.failure != nil {
 		return s, nil
 	}
@@ -82,15 +81,6 @@ func (a *app) openSession(ctx context.Context, opts sessionOptions) (*session, e
 	s.compiler, err = compiler.New(cfg)
 	s.fail(err)
 	return s, nil
-}
-
-func compilerConfig(settings config.Settings) (compiler.Config, error) {
-	cfg, err := settings.Compiler()
-	cfg.DriverVersion = func() int {
-		version, _ := launch.DriverVersion() // Zero without a driver.
-		return version
-	}
-	return cfg, err
 }
 
 func (s *session) fail(err error) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/kernelc/kernelc/internal/libcuda"
 	"github.com/kernelc/kernelc/internal/nvml"
 	"github.com/kernelc/kernelc/launch"
 )
@@ -43,7 +44,7 @@ func (d driver) archs() []string {
 
 func (e *exam) driver(context.Context) {
 	d := &e.findings.Driver
-	d.Version, _ = launch.DriverVersion() // Open says why there is none.
+	d.Version = libcuda.Version()
 	opened, err := launch.Open()
 	if err != nil {
 		const noDevice = 100 // CUDA_ERROR_NO_DEVICE
