@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/kernelc/kernelc/cuda"
@@ -52,6 +53,7 @@ func (c *Compiler) make(ctx context.Context, q *query) (*find, error) {
 	before.AwaitTick(ctx)
 
 	start := time.Now()
+	haveRead := c.readAhead(q)
 	out, err := engine.run(ctx, q)
 	c.epoch.Add(1)
 	if (err == nil || ctx.Err() == nil) && !engine.current(&q.tc.identity) {
@@ -66,6 +68,7 @@ func (c *Compiler) make(ctx context.Context, q *query) (*find, error) {
 	}
 	c.log.Info("compiled", "name", q.Label, "arch", q.arch(), "backend", q.Backend, "miss", q.miss, "took", time.Since(start).Round(time.Millisecond))
 
+	haveRead()
 	after := c.tracker.Scan(&q.Job, q.place, q.tc.system, out.Read, engine.listsAllReads())
 	e, err := newEntry(ctx, q, after, out, version)
 	if err != nil {
@@ -78,6 +81,16 @@ func (c *Compiler) make(ctx context.Context, q *query) (*find, error) {
 		f.distinguish()
 	}
 	return f, nil
+}
+
+// readAhead parses a toolchain's headers beside its first compile, so that the
+// scan after that need only check their status. It concludes nothing.
+func (c *Compiler) readAhead(q *query) (wait func()) {
+	var reading sync.WaitGroup
+	if job := q.Job; !q.tc.readAhead.Swap(true) {
+		reading.Go(func() { c.tracker.Scan(&job, q.place, q.tc.system, nil, false) })
+	}
+	return reading.Wait
 }
 
 func whyNotStored(q *query, before, after *inputs.Scan) (Reason, string) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -80,6 +81,8 @@ type toolchain struct {
 	path   string
 	engine engine
 	system *inputs.System
+
+	readAhead atomic.Bool // has been started
 
 	// sums holds what recipes found among its headers, since epoch began.
 	mu    sync.Mutex
