@@ -1,10 +1,8 @@
 // Command kernelc compiles CUDA kernels through a cache, alone or as the ranks
 // of an MPI job. docs/cli.md is its manual.
 //
-// The command does little in parallel itself, so it spares each start the
-// reading of its control group.
+// It is short-lived, so it spares each start the watch on its number of cores.
 //
-//go:debug containermaxprocs=0
 //go:debug updatemaxprocs=0
 package main
 
