@@ -43,8 +43,10 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"status":  cmdStatus,
 			"capture": cmdCapture,
-			"gpus":    func(ts *testscript.TestScript, _ bool, archs []string) { useDriver(t, ts, fakecuda.Config{Archs: archs}) },
-			"cuda11":  func(ts *testscript.TestScript, _ bool, _ []string) { useDriver(t, ts, fakecuda.Config{Version: 11080}) },
+			"gpus": func(ts *testscript.TestScript, _ bool, archs []string) {
+				useDriver(t, ts, fakecuda.Config{Archs: archs})
+			},
+			"cuda11": func(ts *testscript.TestScript, _ bool, _ []string) { useDriver(t, ts, fakecuda.Config{Version: 11080}) },
 		},
 	})
 }
