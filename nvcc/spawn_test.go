@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/testenv"
 )
 
 const childVariable = "KERNELC_TEST_CHILD"
@@ -91,7 +92,7 @@ func TestChildrenInheritNothing(t *testing.T) {
 		return r.output
 	}
 	assert.Equal(t, "0\n1\n2\n3\n", run("ls", "/proc/self/fd"), "3 is the directory being listed")
-	assert.Regexp(t, `SigBlk:\s+0+\nSigIgn:\s+0+\n`, run("cat", "/proc/self/status"))
+	assert.Regexp(t, testenv.DefaultSignals, run("cat", "/proc/self/status"))
 	assert.NotContains(t, run("env"), "OMPI_")
 	assert.Equal(t, before, ignoredSignals())
 }

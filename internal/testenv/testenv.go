@@ -94,6 +94,11 @@ func NVRTC(t testing.TB) string {
 	return ""
 }
 
+// DefaultSignals matches the /proc status of a process that blocks and ignores no
+// signal, but for glibc's own 32 and 33, which its posix_spawn, and so make,
+// leaves ignored in all descendants.
+const DefaultSignals = `SigBlk:\s+0+\nSigIgn:\s+0{7}[01][08]0{7}\n`
+
 // Long reports whether the long campaigns were asked for (make campaign).
 func Long() bool { return os.Getenv("KERNELC_TEST_LONG") == "1" }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/internal/mpitest"
+	"github.com/kernelc/kernelc/internal/testenv"
 )
 
 func TestCompilersStayUnderTheCapOfTheirNode(t *testing.T) {
@@ -45,7 +46,7 @@ func TestACompilerInheritsNothingOfTheLauncher(t *testing.T) {
 		// The last is the directory that ls is reading.
 		assert.Equal(t, []string{"0", "1", "2", "3"}, strings.Fields(s.read("descriptors")))
 		assert.NotRegexp(t, `(?m)^(OMPI|PMI|PRTE|HYDRA|MPI|UCX)`, s.read("environment"))
-		assert.Regexp(t, `SigBlk:\s0+\nSigIgn:\s0+\n`, s.read("status"))
+		assert.Regexp(t, testenv.DefaultSignals, s.read("status"))
 	})
 }
 
