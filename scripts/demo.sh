@@ -15,6 +15,8 @@ mpirun=("$(command -v mpirun || echo "$PWD/.tools/openmpi5/bin/mpirun")" -n "$ra
 if [[ $("${mpirun[0]}" --version 2>&1) == *@(Open\ MPI|OpenRTE)* ]]; then
 	mpirun+=(--oversubscribe)
 	export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+	# One node needs no TCP, of which Open MPI complains at length on some networks.
+	export OMPI_MCA_btl=${OMPI_MCA_btl:-^tcp}
 fi
 
 # step TITLE PROGRAM ARG... runs a program of bin/ on every rank, and keeps its results.
