@@ -75,9 +75,15 @@ func (a *app) printJSON(document any) error {
 // signalError for its cause. A second signal ends the process at once.
 func untilSignal() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 1)
+	catch := func() { signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM) }
+	// A shell's background job begins with SIGINT ignored. Starting a compiler
+	// or MPI puts back what it found, so the handler must be there before.
+	if signal.Ignored(syscall.SIGINT) {
+		catch()
+	}
 	time.AfterFunc(signalDelay, func() {
-		signals := make(chan os.Signal, 1)
-		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+		catch()
 		cause := signalError{(<-signals).(syscall.Signal)}
 		cancel(cause)
 		// Launchers and `timeout` send one signal by two ways at once.
