@@ -138,9 +138,9 @@ func TestEveryPairOfLauncherAndLibraryWorksOrIsRefused(t *testing.T) {
 }
 
 func TestALibraryThatSeesFewerRanksThanTheLauncherIsRefused(t *testing.T) {
-	mpitest.Default(t)
+	library := filepath.Join(testenv.Prefix(t, "mpich5"), "lib/libmpi.so.12")
 	if alone(t, "SLURM_STEP_NUM_TASKS=4", "PMI_RANK=") {
-		_, err := mpi.Init(t.Context(), mpi.Config{Library: filepath.Join(testenv.Prefix(t, "mpich5"), "lib/libmpi.so.12")})
+		_, err := mpi.Init(t.Context(), mpi.Config{Library: library})
 		var mismatch *mpi.MismatchError
 		require.ErrorAs(t, err, &mismatch)
 		assert.Regexp(t, `libmpi.*MPICH 5.*srun without PMI: it started 4 ranks, but the library sees 1.*srun --mpi=list`, err.Error())
