@@ -9,9 +9,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/internal/envlist"
 )
 
 // DefaultDirs chooses the directories of a user who has set none, from the
@@ -23,7 +24,7 @@ import (
 // or /dev/shm. A directory that another user could have filled is passed over,
 // and so is one that hangs, each with a warning. Either result may be empty.
 func DefaultDirs(env []string, logger *slog.Logger) (node, shared string) {
-	return realSyscalls().defaultDirs(env, []string{getenv(env, "TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"}, orDiscard(logger))
+	return realSyscalls().defaultDirs(env, []string{envlist.Get(env, "TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"}, orDiscard(logger))
 }
 
 func (s *syscalls) defaultDirs(env, tempDirs []string, logger *slog.Logger) (node, shared string) {
@@ -49,10 +50,10 @@ func (s *syscalls) defaultDirs(env, tempDirs []string, logger *slog.Logger) (nod
 }
 
 func userCacheDir(env []string) string {
-	if dir := getenv(env, "XDG_CACHE_HOME"); filepath.IsAbs(dir) {
+	if dir := envlist.Get(env, "XDG_CACHE_HOME"); filepath.IsAbs(dir) {
 		return filepath.Join(dir, "kernelc")
 	}
-	if dir := getenv(env, "HOME"); filepath.IsAbs(dir) {
+	if dir := envlist.Get(env, "HOME"); filepath.IsAbs(dir) {
 		return filepath.Join(dir, ".cache", "kernelc")
 	}
 	return ""
@@ -133,14 +134,4 @@ func claimPrivate(dir string) error {
 		return fmt.Errorf("%w: others can write to it", errNotPrivate)
 	}
 	return unix.Access(dir, unix.W_OK)
-}
-
-// getenv takes the last value, as os/exec does.
-func getenv(env []string, name string) string {
-	for _, pair := range slices.Backward(env) {
-		if key, value, _ := strings.Cut(pair, "="); key == name {
-			return value
-		}
-	}
-	return ""
 }

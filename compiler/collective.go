@@ -13,6 +13,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/collective"
+	"github.com/kernelc/kernelc/internal/envlist"
 	"github.com/kernelc/kernelc/internal/inputs"
 	"github.com/kernelc/kernelc/internal/wire"
 )
@@ -181,7 +182,7 @@ func (c *Compiler) site(b Backend, mounts wire.Digest) wire.Digest {
 	if b == NVCC {
 		path, _ := c.env.firstNVCC()
 		w.String(path)
-		w.Strings(without(c.env.nvcc, "TMPDIR")) // a request's -ccbin may look anywhere on the PATH
+		w.Strings(envlist.Without(c.env.nvcc, "TMPDIR")) // a request's -ccbin may look anywhere on the PATH
 	} else {
 		t, _ := c.env.firstNVRTC()
 		wire.List(&w, t.Programs, func(p cuda.Program) { w.String(p.Path) })

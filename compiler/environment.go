@@ -1,10 +1,9 @@
 package compiler
 
 import (
-	"slices"
-	"strings"
 	"sync"
 
+	"github.com/kernelc/kernelc/internal/envlist"
 	"github.com/kernelc/kernelc/internal/inputs"
 	"github.com/kernelc/kernelc/nvcc"
 	"github.com/kernelc/kernelc/nvrtc"
@@ -26,13 +25,13 @@ type environment struct {
 }
 
 func newEnvironment(cfg Config) environment {
-	e := environment{prepend: getenv(cfg.Env, "NVCC_PREPEND_FLAGS"), append: getenv(cfg.Env, "NVCC_APPEND_FLAGS")}
-	e.nvcc = without(nvcc.Environ(cfg.Env), "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
-	e.keyed = without(nvcc.Keyed(e.nvcc), "CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
+	e := environment{prepend: envlist.Get(cfg.Env, "NVCC_PREPEND_FLAGS"), append: envlist.Get(cfg.Env, "NVCC_APPEND_FLAGS")}
+	e.nvcc = envlist.Without(nvcc.Environ(cfg.Env), "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+	e.keyed = envlist.Without(nvcc.Keyed(e.nvcc), "CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 	e.dirs.Plain, e.dirs.System = nvcc.SearchDirs(e.nvcc)
 	e.findNVCC = func() (string, error) { return nvcc.Find(cfg.NVCC, cfg.Env) }
 	e.findNVRTC = func() (*nvrtc.Toolchain, error) {
-		return nvrtc.Find(cfg.NVRTC, append(without(cfg.Env, "KERNELC_NVCC"), "KERNELC_NVCC="+cfg.NVCC))
+		return nvrtc.Find(cfg.NVRTC, append(envlist.Without(cfg.Env, "KERNELC_NVCC"), "KERNELC_NVCC="+cfg.NVCC))
 	}
 	e.firstNVCC, e.firstNVRTC = sync.OnceValues(e.findNVCC), sync.OnceValues(e.findNVRTC)
 	return e
@@ -44,21 +43,4 @@ func (e *environment) dirsFor(b Backend) inputs.Env {
 		return e.dirs
 	}
 	return inputs.Env{}
-}
-
-// getenv returns the last value of a variable, as package os/exec would pass on.
-func getenv(env []string, name string) string {
-	for _, pair := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(pair, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
-
-func without(env []string, names ...string) []string {
-	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
-		return slices.Contains(names, name)
-	})
 }

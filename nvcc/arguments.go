@@ -12,6 +12,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/cmdline"
+	"github.com/kernelc/kernelc/internal/envlist"
 )
 
 // Files in a workspace.
@@ -48,7 +49,7 @@ func checkOptions(name string, env, options []string) error {
 	if err != nil {
 		return refuse(name, err.Error())
 	}
-	words := []string{getenv(env, "NVCC_CCBIN")}
+	words := []string{envlist.Get(env, "NVCC_CCBIN")}
 	for _, o := range parsed {
 		if o.Name != "compiler-options" && preprocessorFlag(o.Name) == "" {
 			words = append(words, o.Words...)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/internal/cmdline"
+	"github.com/kernelc/kernelc/internal/envlist"
 )
 
 // callersVariable lists, like PATH, the programs named nvcc that kernelc has
@@ -80,7 +81,7 @@ func withEffect(env []string, effects ...effect) []string {
 // which act like -I, and those of CPLUS_INCLUDE_PATH, which act like -isystem.
 func SearchDirs(env []string) (plain, system []string) {
 	split := func(name string) []string {
-		dirs := filepath.SplitList(getenv(env, name))
+		dirs := filepath.SplitList(envlist.Get(env, name))
 		for i, dir := range dirs {
 			if dir == "" {
 				dirs[i] = "."
@@ -113,33 +114,16 @@ func SearchKey(path string, env, hostOptions []string) string {
 	if _, native := entryPoint(path); !native {
 		effects = append(effects, steering)
 	}
-	host := getenv(env, "NVCC_CCBIN")
+	host := envlist.Get(env, "NVCC_CCBIN")
 	if options := HostOptions(hostOptions); options != nil {
 		host = options[1]
 	}
 	if host == "" {
 		host = "gcc"
 	}
-	host, _ = lookPath(host, getenv(env, "PATH"))
-	flags := []string{getenv(env, "NVCC_PREPEND_FLAGS"), getenv(env, "NVCC_APPEND_FLAGS")}
+	host, _ = lookPath(host, envlist.Get(env, "PATH"))
+	flags := []string{envlist.Get(env, "NVCC_PREPEND_FLAGS"), envlist.Get(env, "NVCC_APPEND_FLAGS")}
 	return strings.Join(slices.Concat([]string{path, host}, flags, withEffect(env, effects...), hostOptions), "\x00")
-}
-
-// getenv returns the last value of a variable, as a child would see it.
-func getenv(env []string, name string) string {
-	for _, entry := range slices.Backward(env) {
-		if key, value, _ := strings.Cut(entry, "="); key == name {
-			return value
-		}
-	}
-	return ""
-}
-
-func without(env []string, names ...string) []string {
-	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return slices.Contains(names, name)
-	})
 }
 
 func absoluteDirs(list string) []string {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/envlist"
 )
 
 const defaultToolkit = "/usr/local/cuda"
@@ -22,17 +23,17 @@ const defaultToolkit = "/usr/local/cuda"
 //
 // It never returns kernelc itself under the name nvcc, and starts no process.
 func Find(path string, env []string) (string, error) {
-	callers := filepath.SplitList(getenv(env, callersVariable))
+	callers := filepath.SplitList(envlist.Get(env, callersVariable))
 	if path != "" && !slices.Contains(callers, path) {
 		return findNamed(path, env, callers)
 	}
 	var dirs []string
 	for _, name := range []string{"CUDA_HOME", "CUDA_PATH"} {
-		if root := getenv(env, name); filepath.IsAbs(root) {
+		if root := envlist.Get(env, name); filepath.IsAbs(root) {
 			dirs = append(dirs, filepath.Join(root, "bin"))
 		}
 	}
-	dirs = append(dirs, absoluteDirs(getenv(env, "PATH"))...)
+	dirs = append(dirs, absoluteDirs(envlist.Get(env, "PATH"))...)
 	if found := findIn(append(dirs, defaultToolkit+"/bin"), "nvcc", callers); found != "" {
 		return found, nil
 	}
@@ -48,7 +49,7 @@ func findNamed(name string, env, callers []string) (string, error) {
 	path, err := filepath.Abs(name)
 	switch {
 	case !strings.Contains(name, "/"):
-		if path = findIn(absoluteDirs(getenv(env, "PATH")), name, callers); path == "" {
+		if path = findIn(absoluteDirs(envlist.Get(env, "PATH")), name, callers); path == "" {
 			err = errors.New("it is not on the PATH")
 		}
 	case err != nil:
@@ -131,8 +132,8 @@ func Invocation(path string, env []string) (program string, environ []string) {
 	if native {
 		return program, env
 	}
-	callers := append(filepath.SplitList(getenv(env, callersVariable)), path)
-	return program, append(without(env, callersVariable), callersVariable+"="+strings.Join(callers, ":"))
+	callers := append(filepath.SplitList(envlist.Get(env, callersVariable)), path)
+	return program, append(envlist.Without(env, callersVariable), callersVariable+"="+strings.Join(callers, ":"))
 }
 
 // entryPoint follows links as far as a toolkit's bin directory, and reports

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/envlist"
 )
 
 // Resolution says what an nvcc runs at this moment.
@@ -75,7 +76,7 @@ func newProbe(path string, env, hostOptions []string) (*probe, error) {
 	}
 	program, env := Invocation(path, Environ(env))
 	// The caller accounts for the include paths, which may change with each compile.
-	env = without(env, "CPATH", "CPLUS_INCLUDE_PATH")
+	env = envlist.Without(env, "CPATH", "CPLUS_INCLUDE_PATH")
 	p := &probe{nvcc: program, options: hostOptions, env: env, scratch: scratch}
 	if err := os.WriteFile(p.source(), nil, 0o600); err != nil {
 		p.close()
@@ -177,7 +178,7 @@ func (p *probe) resolve(ctx context.Context) (*resolved, error) {
 
 	if r.hostScripted = isHostWrapper(r.programs[roleHost]); r.hostScripted {
 		c := p.command(r.programs[roleHost], "-v", "-E", "-x", "c++", p.source(), "-o", p.source()+".ii")
-		c.env = append(without(c.env, "PATH"), "PATH="+r.variables["PATH"])
+		c.env = append(envlist.Without(c.env, "PATH"), "PATH="+r.variables["PATH"])
 		host, err := p.askHost(ctx, c)
 		if err != nil {
 			return nil, err

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/envlist"
 )
 
 const scratchPrefix = "kernelc-nvcc-"
@@ -18,7 +19,7 @@ const scratchPrefix = "kernelc-nvcc-"
 // makeScratch creates a private directory, whose path is plain, under TMPDIR
 // or else under one of the usual places. Nothing in it is ever executed.
 func makeScratch(env []string) (string, error) {
-	return makeScratchIn(getenv(env, "TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")
+	return makeScratchIn(envlist.Get(env, "TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")
 }
 
 func makeScratchIn(parents ...string) (string, error) {

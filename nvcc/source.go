@@ -14,6 +14,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/cmdline"
+	"github.com/kernelc/kernelc/internal/envlist"
 )
 
 // workspace is the scratch directory of one compile.
@@ -55,7 +56,7 @@ func (w *workspace) dir(env []string) string {
 	job := w.job
 	plain, system := SearchDirs(env)
 	paths := slices.Concat(job.Include, job.SystemInclude, job.Forced, plain, system)
-	flags := getenv(env, "NVCC_PREPEND_FLAGS") + getenv(env, "NVCC_APPEND_FLAGS")
+	flags := envlist.Get(env, "NVCC_PREPEND_FLAGS") + envlist.Get(env, "NVCC_APPEND_FLAGS")
 	if job.File != "" || flags != "" || cmdline.Opaque(job.Options) != "" ||
 		slices.ContainsFunc(paths, func(path string) bool { return !filepath.IsAbs(path) }) {
 		return job.Dir

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/envlist"
 )
 
 // supervisor runs a command as the leader of a process group. Its arguments are
@@ -69,7 +70,7 @@ func (c command) run(ctx context.Context) (result, error) {
 	var output bytes.Buffer
 	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", supervisor, "kernelc", c.scratch}, c.args...)...)
 	cmd.Dir = c.dir
-	cmd.Env = append(without(c.env, "TMPDIR"), "TMPDIR="+c.scratch)
+	cmd.Env = append(envlist.Without(c.env, "TMPDIR"), "TMPDIR="+c.scratch)
 	if cmd.Stdout = &output; !c.stdoutOnly {
 		cmd.Stderr = &output
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/cmdline"
+	"github.com/kernelc/kernelc/internal/envlist"
 )
 
 // Toolchain describes what one nvcc really runs. It is plain data, which may
@@ -110,7 +111,7 @@ func Identify(ctx context.Context, path string, env, hostOptions []string) (*Too
 	t.addTools(r)
 	t.addHost(r, host)
 	t.Settings = append(t.Settings, scriptOptions(path)...)
-	t.Scripted = !native || t.HostScripted || r.borrowsPtxas(getenv(p.env, "PATH"))
+	t.Scripted = !native || t.HostScripted || r.borrowsPtxas(envlist.Get(p.env, "PATH"))
 	slices.Sort(t.Watch)
 	t.Watch = slices.Compact(t.Watch)
 	return t, nil

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/envlist"
 )
 
 // A Toolchain is an NVRTC on disk. It is plain data.
@@ -61,7 +62,7 @@ func Find(path string, env []string) (*Toolchain, error) {
 
 // searchDirs is lazy, since the first place usually has the library.
 func searchDirs(env []string) iter.Seq[string] {
-	variable := func(name string) string { return getenv(env, name) }
+	variable := func(name string) string { return envlist.Get(env, name) }
 	places := []func() []string{
 		func() []string { return besideNVCC(variable("KERNELC_NVCC")) },
 		func() []string { return libraryDirs(variable("CUDA_HOME")) },
@@ -153,7 +154,7 @@ func describe(spelled string, env []string) (*Toolchain, error) {
 	}
 	lib := resolve(spelled)
 	near := slices.Compact([]string{filepath.Dir(lib), filepath.Dir(spelled)})
-	builtins := findBuiltins(lib, slices.Concat(near, filepath.SplitList(getenv(env, "LD_LIBRARY_PATH"))))
+	builtins := findBuiltins(lib, slices.Concat(near, filepath.SplitList(envlist.Get(env, "LD_LIBRARY_PATH"))))
 	if builtins == "" {
 		return nil, &cuda.ToolchainError{
 			Problem: fmt.Sprintf("%s has no libnvrtc-builtins.so beside it", lib),
@@ -265,15 +266,6 @@ func target() string {
 		return "targets/sbsa-linux"
 	}
 	return "targets/x86_64-linux"
-}
-
-func getenv(env []string, name string) string {
-	for _, entry := range slices.Backward(env) {
-		if key, value, _ := strings.Cut(entry, "="); key == name {
-			return value
-		}
-	}
-	return ""
 }
 
 func resolve(path string) string {
