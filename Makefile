@@ -28,9 +28,11 @@ campaign:
 fuzz:
 	scripts/fuzz.sh $(FUZZTIME)
 
+# The linter's cache is keyed by content but holds absolute paths. With one from a checkout
+# elsewhere, the rules for paths in .golangci.yml would not match, so each path has its own.
 lint:
 	@scripts/tools.sh lint
-	.tools/lint/bin/golangci-lint run ./...
+	GOLANGCI_LINT_CACHE="$$PWD/.tools/lint-cache$$PWD" .tools/lint/bin/golangci-lint run ./...
 	go vet ./...
 	CGO_ENABLED=0 go build -o /dev/null ./cmd/kernelc
 
