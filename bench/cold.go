@@ -99,27 +99,23 @@ func cubVariants(ctx context.Context, l *lab) error {
 		return err
 	}
 	defer c.Close()
-	// A batch tells the compiler that variants follow, so that its first precompiles the headers.
-	var done []time.Time
-	batch := compiler.Batch{
-		Requests: []compiler.Request{byName(), byName()},
-		Progress: func(int, compiler.Result) { done = append(done, time.Now()) },
-	}
-	start := time.Now()
-	for _, result := range c.CompileAll(ctx, batch) {
-		if result.Err != nil {
-			return result.Err
-		}
-	}
 	variant := func(next func() compiler.Request) trial {
 		return repeated(1, func() error { return hit(ctx, c, next(), compiler.Compiled)() })
+	}
+	first, err := variant(byName)()
+	if err != nil {
+		return err
+	}
+	second, err := variant(byName)()
+	if err != nil {
+		return err
 	}
 	medians, err := race(l.rounds(5), variant(byName), variant(byText), l.plainNVCC(ctx, l.testdata("reduce_cub.cu")))
 	if err != nil {
 		return err
 	}
-	l.add(row{"First CUB variant of a batch with NVRTC (one sample)", "plain nvcc", done[0].Sub(start), medians[2], target{}},
-		row{"Second CUB variant of a batch (one sample)", "plain nvcc", done[1].Sub(done[0]), medians[2], timesAsFast(5)},
+	l.add(row{"First CUB variant with NVRTC (one sample)", "plain nvcc", first, medians[2], target{}},
+		row{"Second CUB variant (one sample)", "plain nvcc", second, medians[2], timesAsFast(5)},
 		row{"Later CUB variants, by template name", "plain nvcc", medians[0], medians[2], timesAsFast(5)},
 		row{"Later CUB variants, by text after the includes", "plain nvcc", medians[1], medians[2], timesAsFast(5)})
 	return nil

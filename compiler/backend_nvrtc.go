@@ -74,7 +74,7 @@ func (e *nvrtcEngine) run(ctx context.Context, q *query) (*cuda.Output, error) {
 		return lib.Link(ctx, nvrtc.LinkJob{Arch: job.Archs[0], Format: job.Format, Units: q.Units, Options: job.Options})
 	}
 	job.CPUs = q.crew.cpus
-	return lib.Compile(ctx, job, q.more)
+	return lib.Compile(ctx, job, q.outlook)
 }
 
 // listsAllReads is false because NVRTC has no interface for it. What it is seen

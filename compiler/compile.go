@@ -10,6 +10,7 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/internal/wire"
+	"github.com/kernelc/kernelc/nvrtc"
 )
 
 // maxAttempts bounds how often a request starts over because its toolchain changed.
@@ -19,7 +20,7 @@ const maxAttempts = 3
 // or else from the compiler. A failure is a *CompileError, a *ToolchainError or
 // the context's error, or wraps ErrInvalid or ErrNotCached.
 func (c *Compiler) Compile(ctx context.Context, req Request) (*Artifact, error) {
-	return c.compile(ctx, &req, manner{crew: c.crew})
+	return c.compile(ctx, &req, manner{crew: c.crew, outlook: nvrtc.Unknown})
 }
 
 // CompileAll serves the requests of a batch in parallel. It returns their
@@ -29,7 +30,7 @@ func (c *Compiler) CompileAll(ctx context.Context, batch Batch) []Result {
 	siblings := families(batch.Requests)
 	var reporting sync.Mutex
 	c.crew.each(len(results), func(i int) {
-		m := manner{crew: c.crew, more: siblings[batch.Requests[i].family()] > 1, fill: batch.Fill}
+		m := manner{crew: c.crew, outlook: outlook(siblings[batch.Requests[i].family()] > 1), fill: batch.Fill}
 		results[i].Artifact, results[i].Err = c.compile(ctx, &batch.Requests[i], m)
 		if batch.Progress != nil {
 			reporting.Lock()
@@ -40,8 +41,7 @@ func (c *Compiler) CompileAll(ctx context.Context, batch Batch) []Result {
 	return results
 }
 
-// family is the same for requests that could share a precompiled header. Making
-// one for a request with no sibling would only slow it.
+// family is the same for requests that could share a precompiled header.
 func (r *Request) family() string {
 	return strings.Join(slices.Concat([]string{r.Arch, string(r.Emit), r.Dir}, r.Defines, r.Options, r.Include), "\x00")
 }
@@ -55,11 +55,19 @@ func families(requests []Request) map[string]int {
 	return sizes
 }
 
+// outlook is that of a request in a batch, which is taken to be all there is.
+// A precompiled header would only slow one that has no sibling.
+func outlook(hasSiblings bool) nvrtc.Outlook {
+	if hasSiblings {
+		return nvrtc.Variants
+	}
+	return nvrtc.Alone
+}
+
 // A manner says how a request is to be served.
 type manner struct {
-	crew *crew
-	// more says that like requests are coming.
-	more bool
+	crew    *crew
+	outlook nvrtc.Outlook
 	// fill is Batch.Fill.
 	fill bool
 	// nearOnly keeps away from the tiers behind the node's. fetchOnly makes a

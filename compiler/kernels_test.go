@@ -1,6 +1,7 @@
 package compiler_test
 
 import (
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -90,6 +91,36 @@ template <class T, int N> __global__ void k(T* p, char c, double d) {
 		req.Names = []string{"ns::missing<int>"}
 		assert.Contains(t, b.refuse(req).Log, "missing")
 	})
+}
+
+func TestTheFirstVariantPrecompilesUnlessItIsAlone(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	testenv.WriteFile(t, filepath.Join(dir, "cute", "heavy.h"), strings.Repeat("// padding\n", 100_000))
+	variant := func(value string) compiler.Request {
+		source := "#include <cute/heavy.h>\n#define V " + value + "\n" + storeKernel
+		return compiler.Request{Source: source, Arch: arch, Backend: compiler.NVRTC, Include: []string{dir}}
+	}
+	uses := func(ask func(*compiler.Compiler)) int {
+		var log strings.Builder
+		cfg := newConfig(t)
+		cfg.Logger = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		ask(open(t, cfg))
+		return strings.Count(log.String(), "used a precompiled header")
+	}
+	batch := func(requests ...compiler.Request) func(*compiler.Compiler) {
+		return func(c *compiler.Compiler) {
+			for _, result := range c.CompileAll(t.Context(), compiler.Batch{Requests: requests}) {
+				require.NoError(t, result.Err)
+			}
+		}
+	}
+	assert.Equal(t, 0, uses(batch(variant("1"))))
+	assert.Equal(t, 2, uses(batch(variant("1"), variant("2"))))
+	assert.Equal(t, 2, uses(func(c *compiler.Compiler) {
+		compile(t, c, variant("1"))
+		compile(t, c, variant("2"))
+	}))
 }
 
 func TestArtifactsListSpills(t *testing.T) {

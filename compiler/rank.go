@@ -50,7 +50,7 @@ func newRankWorker(c *Compiler, m *collective.Member, mounts wire.Digest, batch 
 	}
 	return &rankWorker{
 		c: c, rank: m.Rank, host: m.Host, mounts: mounts, batch: batch,
-		manner: manner{more: len(families(batch.Requests)) < len(batch.Requests), fill: batch.Fill},
+		manner: manner{outlook: outlook(len(families(batch.Requests)) < len(batch.Requests)), fill: batch.Fill},
 		own:    map[collective.ID][]*plan{}, results: make([]Result, len(batch.Requests)),
 	}
 }

@@ -38,16 +38,16 @@ import (
 // that were read.
 //
 // Where sources begin with the same heavy #include lines, such as CUB's, the
-// second compile precompiles them for the rest. more says that such variants of
-// job are on their way, so that the first should. The output is the same.
-func (l *Library) Compile(ctx context.Context, job cuda.Job, more bool) (*cuda.Output, error) {
+// second compile precompiles them for the rest, or already the first, as outlook
+// advises. The output is the same.
+func (l *Library) Compile(ctx context.Context, job cuda.Job, outlook Outlook) (*cuda.Output, error) {
 	p, err := l.plan(&job)
 	if err != nil {
 		return nil, err
 	}
 	parts := make([]part, len(job.Archs))
 	for i, arch := range job.Archs {
-		if parts[i], err = l.compileFor(ctx, p, arch, more); err != nil {
+		if parts[i], err = l.compileFor(ctx, p, arch, outlook); err != nil {
 			return nil, err
 		}
 	}
@@ -173,7 +173,7 @@ func sameFile(dir, a, b string) bool {
 	return os.SameFile(stat(a), stat(b))
 }
 
-func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more bool) (part, error) {
+func (l *Library) compileFor(ctx context.Context, p *plan, arch string, outlook Outlook) (part, error) {
 	u := p.unit
 	switch virtual := "--gpu-architecture=compute_" + strings.TrimPrefix(arch, "sm_"); p.job.Format {
 	case cuda.PTX:
@@ -184,7 +184,7 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, more boo
 		u.options = slices.Concat(u.options, []string{"--gpu-architecture=" + arch, "--ptxas-options=-v"})
 	}
 
-	r, err := l.compileWithPrefix(ctx, p.job, u, more)
+	r, err := l.compileWithPrefix(ctx, p.job, u, outlook)
 	if err != nil {
 		return part{}, err
 	}

@@ -198,7 +198,7 @@ func TestConcurrentCompilesGiveTheSameBytes(t *testing.T) {
 	var group errgroup.Group
 	for i := range 16 {
 		group.Go(func() error {
-			output, err := lib.Compile(t.Context(), variant(i), false)
+			output, err := lib.Compile(t.Context(), variant(i), nvrtc.Alone)
 			if err == nil {
 				assert.Equal(t, want[i%2], output.Image)
 			}
@@ -223,7 +223,7 @@ func TestACancelledCompileReturnsAndStops(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
-	_, err := lib.Compile(ctx, job, false)
+	_, err := lib.Compile(ctx, job, nvrtc.Alone)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	compile(t, lib, text(saxpy))
 }

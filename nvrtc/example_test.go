@@ -24,7 +24,7 @@ func ExampleLibrary_Compile() {
 		Names:  []string{"clear<float>"},
 		Archs:  []string{"sm_90"},
 		Format: cuda.Cubin,
-	}, false)
+	}, nvrtc.Alone)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -46,7 +46,7 @@ func ExampleLibrary_Link() {
 		`__device__ float op(float); __global__ void apply(float* p) { *p = op(*p); }`,
 		`__device__ float op(float x) { return 2 * x; }`,
 	} {
-		unit, err := lib.Compile(ctx, cuda.Job{Source: []byte(source), Archs: []string{link.Arch}, Format: cuda.LTOIR}, false)
+		unit, err := lib.Compile(ctx, cuda.Job{Source: []byte(source), Archs: []string{link.Arch}, Format: cuda.LTOIR}, nvrtc.Alone)
 		if err != nil {
 			log.Fatal(err)
 		}

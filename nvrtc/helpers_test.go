@@ -67,14 +67,14 @@ func as(format cuda.Format, job cuda.Job) cuda.Job {
 
 func compile(t testing.TB, lib *nvrtc.Library, job cuda.Job) *cuda.Output {
 	t.Helper()
-	output, err := lib.Compile(t.Context(), job, false)
+	output, err := lib.Compile(t.Context(), job, nvrtc.Alone)
 	require.NoError(t, err)
 	return output
 }
 
 func compileError(t testing.TB, lib *nvrtc.Library, job cuda.Job) *cuda.CompileError {
 	t.Helper()
-	_, err := lib.Compile(t.Context(), job, false)
+	_, err := lib.Compile(t.Context(), job, nvrtc.Alone)
 	var failure *cuda.CompileError
 	require.ErrorAs(t, err, &failure)
 	return failure

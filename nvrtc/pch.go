@@ -28,12 +28,26 @@ const (
 	maxPrefixes = 256
 )
 
+// An Outlook says whether variants of a job will follow it. Precompiling CUB's
+// headers adds about a second to one compile, and takes two off each later one.
+type Outlook int
+
+const (
+	// Unknown precompiles on a guess, unless an earlier guess has yet to pay.
+	Unknown Outlook = iota
+	// Alone precompiles only headers that were seen before.
+	Alone
+	// Variants precompiles at once.
+	Variants
+)
+
 // A prefixCache remembers how sources began, and holds the precompiled headers.
 // They are files without a name, so nobody else sees them and they go with the
 // process, however it ends.
 type prefixCache struct {
 	mu     sync.Mutex
 	recent []*prefix // most recent last
+	guess  *prefix   // precompiled on a guess, and not asked for since
 	closed bool
 }
 
@@ -61,7 +75,7 @@ const (
 
 // compileWithPrefix compiles u, through a precompiled header where that pays. The
 // result is the same either way: any trouble leads to a plain compile.
-func (l *Library) compileWithPrefix(ctx context.Context, job *cuda.Job, u unit, more bool) (result, error) {
+func (l *Library) compileWithPrefix(ctx context.Context, job *cuda.Job, u unit, outlook Outlook) (result, error) {
 	text := includePrefix(u.source)
 	if text == "" || l.api.pchStatus == 0 {
 		return l.runUnit(ctx, job, u, nil)
@@ -80,7 +94,7 @@ func (l *Library) compileWithPrefix(ctx context.Context, job *cuda.Job, u unit, 
 		})
 		state = l.prefixes.get(p)
 	}
-	if state.file == nil && (state.verdict == worthwhile || state.verdict == unseen && more && namesHeavyLibrary(text)) {
+	if state.file == nil && (state.verdict == worthwhile || state.verdict == unseen && namesHeavyLibrary(text) && l.prefixes.expects(p, outlook)) {
 		l.precompile(ctx, job, unit{name: u.name, source: text, options: u.options}, p)
 		state = l.prefixes.get(p)
 	}
@@ -181,11 +195,26 @@ func (c *prefixCache) find(key [sha256.Size]byte) *prefix {
 		p = c.recent[i]
 		c.recent = slices.Delete(c.recent, i, i+1)
 	}
+	if p == c.guess {
+		c.guess = nil
+	}
 	if c.recent = append(c.recent, p); len(c.recent) > maxPrefixes {
 		c.recent[0].drop()
 		c.recent = slices.Delete(c.recent, 0, 1)
 	}
 	return p
+}
+
+// expects reports whether to count on seeing p again. A program whose variants
+// differ in their defines shares no prefix, and so loses by one guess only.
+func (c *prefixCache) expects(p *prefix, outlook Outlook) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if outlook == Unknown && c.guess == nil {
+		c.guess = p
+		return true
+	}
+	return outlook == Variants
 }
 
 func (c *prefixCache) get(p *prefix) prefix {

@@ -61,7 +61,7 @@ func TestABatchPrecompilesOnceAndGivesTheSameOutput(t *testing.T) {
 		for i, job := range jobs {
 			batch.Go(func() {
 				var err error
-				outputs[i], err = lib.Compile(t.Context(), job, true)
+				outputs[i], err = lib.Compile(t.Context(), job, nvrtc.Variants)
 				assert.NoError(t, err)
 			})
 		}
@@ -75,7 +75,7 @@ func TestABatchPrecompilesOnceAndGivesTheSameOutput(t *testing.T) {
 func TestOnlyRepeatedHeavyHeadersArePrecompiled(t *testing.T) {
 	lib, log := openLogging(t, testenv.NVRTC(t))
 	for range 3 {
-		_, err := lib.Compile(t.Context(), text("#include <cuda_fp16.h>\n"+saxpy), true)
+		_, err := lib.Compile(t.Context(), text("#include <cuda_fp16.h>\n"+saxpy), nvrtc.Variants)
 		require.NoError(t, err)
 	}
 	job := text(usesHeavy)
@@ -84,6 +84,33 @@ func TestOnlyRepeatedHeavyHeadersArePrecompiled(t *testing.T) {
 	assert.Empty(t, log.String())
 	compile(t, lib, job)
 	assert.Contains(t, log.String(), "used a precompiled header")
+}
+
+func TestOnlyOneGuessAtATimeGoesUnpaid(t *testing.T) {
+	lib, uses := openCounting(t)
+	dir := t.TempDir()
+	writeHeavy(t, filepath.Join(dir, "cute"), 1)
+	job := text(strings.Replace(usesHeavy, "<", "<cute/", 1))
+	job.Include = []string{dir}
+	for i, step := range []struct {
+		define      string
+		outlook     nvrtc.Outlook
+		precompiled bool
+	}{
+		{"A", nvrtc.Alone, false},
+		{"B", nvrtc.Unknown, true},
+		{"C", nvrtc.Unknown, false},
+		{"D", nvrtc.Variants, true},
+		{"E", nvrtc.Unknown, false},
+		{"B", nvrtc.Alone, true},
+		{"F", nvrtc.Unknown, true},
+	} {
+		job.Defines = []string{step.define}
+		before := uses()
+		_, err := lib.Compile(t.Context(), job, step.outlook)
+		require.NoError(t, err)
+		assert.Equal(t, step.precompiled, uses() > before, "step %d", i)
+	}
 }
 
 func TestAPrecompiledHeaderIsNeverStale(t *testing.T) {
@@ -156,7 +183,7 @@ func TestPrecompilingLosesNoDiagnostic(t *testing.T) {
 func BenchmarkPrecompiledVariant(b *testing.B) {
 	lib, job := open(b), text(reduce)
 	job.Names = []string{"sum<128>"}
-	_, err := lib.Compile(b.Context(), job, true)
+	_, err := lib.Compile(b.Context(), job, nvrtc.Variants)
 	require.NoError(b, err)
 	for b.Loop() {
 		compile(b, lib, job)

@@ -64,7 +64,7 @@ func TestChild(t *testing.T) {
 			name := fmt.Sprintf("k%s_%d", id, i)
 			job := text("#include <heavy.h>\nextern \"C\" __global__ void " + name + "(int* p) { *p = value(); }")
 			job.Include = []string{os.Getenv("HEADERS")}
-			output, err := lib.Compile(t.Context(), as(cuda.PTX, job), false)
+			output, err := lib.Compile(t.Context(), as(cuda.PTX, job), nvrtc.Alone)
 			require.NoError(t, err)
 			assert.Contains(t, string(output.Image), name)
 			assert.Contains(t, string(output.Image), "700"+id+";")

@@ -114,7 +114,7 @@ func (e *exam) nvrtc(ctx context.Context) {
 	}
 	e.findings.Version = lib.Version
 	c, archs := e.targets(c, lib.Archs)
-	e.add(e.compile(c, archs, nvrtcRemedy, func(job cuda.Job) (*cuda.Output, error) { return lib.Compile(ctx, job, false) }))
+	e.add(e.compile(c, archs, nvrtcRemedy, func(job cuda.Job) (*cuda.Output, error) { return lib.Compile(ctx, job, nvrtc.Alone) }))
 }
 
 // identity returns the facts by which nodes compare a toolchain. Two toolkits
