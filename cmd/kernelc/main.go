@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"time"
 )
@@ -27,11 +28,21 @@ const (
 )
 
 func main() {
+	growStack()
 	a := &app{stdin: os.Stdin, stdout: bufio.NewWriter(os.Stdout), stderr: os.Stderr, args: os.Args[1:]}
 	if filepath.Base(os.Args[0]) == "nvcc" {
 		a.args = append([]string{"nvcc"}, a.args...)
 	}
 	os.Exit(int(a.run(untilSignal())))
+}
+
+// growStack grows the stack once, while it is shallow. Growing later pages in the
+// tables of every function on it, which costs a cache hit 2% of its time.
+//
+//go:noinline
+func growStack() {
+	var frame [12 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 // app is what every command works with.

@@ -16,7 +16,7 @@ const (
 	// A witness is left for other processes if it saves more than reading it costs.
 	worthANote = 32
 	// Each goroutine that checks a witness takes this many paths at least.
-	stampsPerWorker = 128
+	stampsPerWorker = 32
 	maxStampWorkers = 8
 )
 
