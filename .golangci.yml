@@ -190,18 +190,12 @@ linters:
           files: ["${base-path}/internal/collective/**", "!$test"]
           allow: [github.com/kernelc/kernelc/internal/base/, github.com/kernelc/kernelc/cache$]
           deny: *other-packages
-        errs:
-          list-mode: lax
-          files: ["${base-path}/internal/core/errs/**", "!$test"]
-          allow: [github.com/kernelc/kernelc/internal/base/]
-          deny: *other-packages
         plan:
           list-mode: lax
           files: ["${base-path}/internal/core/plan/**", "!$test"]
           allow:
             - github.com/kernelc/kernelc/internal/base/
             - github.com/kernelc/kernelc/cuda$
-            - github.com/kernelc/kernelc/internal/core/errs$
             - github.com/kernelc/kernelc/internal/source/
             - github.com/kernelc/kernelc/internal/nvidia/
           deny: *other-packages
@@ -221,7 +215,6 @@ linters:
           allow:
             - github.com/kernelc/kernelc/internal/base/
             - github.com/kernelc/kernelc/cuda$
-            - github.com/kernelc/kernelc/internal/core/errs$
             - github.com/kernelc/kernelc/internal/core/entry$
             - github.com/kernelc/kernelc/internal/nvidia/
             - github.com/kernelc/kernelc/cache$
@@ -256,7 +249,6 @@ linters:
           allow:
             - github.com/kernelc/kernelc/internal/base/
             - github.com/kernelc/kernelc/cuda$
-            - github.com/kernelc/kernelc/internal/core/errs$
             - github.com/kernelc/kernelc/internal/core/plan$
             - github.com/kernelc/kernelc/internal/core/entry$
             - github.com/kernelc/kernelc/internal/core/toolchain$
@@ -283,7 +275,6 @@ linters:
           allow:
             - github.com/kernelc/kernelc/internal/base/
             - github.com/kernelc/kernelc/cuda$
-            - github.com/kernelc/kernelc/internal/core/errs$
             - github.com/kernelc/kernelc/internal/core/plan$
             - github.com/kernelc/kernelc/internal/core/entry$
             - github.com/kernelc/kernelc/internal/core/store$

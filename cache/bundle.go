@@ -29,7 +29,8 @@ const (
 	bundleHeaderSize = preambleSize + 16
 )
 
-// ErrTooLarge means that a bundle expands past the limit given to ReadBundle.
+// ErrTooLarge means that a bundle expands past the limit given to ReadBundle,
+// or that one record is larger than all of a Dir may be.
 var ErrTooLarge = errors.New("too large")
 
 // WriteBundle writes records to w as one compressed, checksummed stream. With

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/base/lockfile"
 	"github.com/kernelc/kernelc/internal/base/rawfs"
 	"github.com/kernelc/kernelc/internal/base/stall"
@@ -227,7 +228,7 @@ func (d *Dir) Put(ctx context.Context, key Key, data []byte) error {
 func (d *Dir) add(ctx context.Context, path string, content []byte) error {
 	size := int64(len(content))
 	if d.exceeds(Usage{Entries: 1, Size: size}) {
-		return fmt.Errorf("%d bytes do not fit in %s, which is limited to %d: raise the limit", size, d.cfg.Path, d.cfg.MaxSize)
+		return errs.OfKind(ErrTooLarge, fmt.Errorf("%d bytes do not fit in %s, which is limited to %d: raise the limit", size, d.cfg.Path, d.cfg.MaxSize))
 	}
 	// Sweeping comes first: abandoned files may be what fills the disk.
 	if now := time.Now().Unix(); now-d.sweptAt.Load() >= 60 {

@@ -96,10 +96,18 @@ func (t *Tier) checkFS() {
 
 // Put implements Store. The only error is that of ctx.
 func (t *Tier) Put(ctx context.Context, key Key, data []byte) error {
+	if t.Write(ctx, key, data) == nil {
+		return nil
+	}
+	return ctx.Err()
+}
+
+// Write is Put for a caller that must know why a record was dropped. It logs the
+// store's failure, and also returns it.
+func (t *Tier) Write(ctx context.Context, key Key, data []byte) error {
 	data = bytes.Clone(data) // The call may outlive ours.
-	return t.logFailure(ctx, "write", t.watchdog.run(ctx, func(ctx context.Context) error {
-		return t.store.Put(ctx, key, data)
-	}))
+	err := t.watchdog.run(ctx, func(ctx context.Context) error { return t.store.Put(ctx, key, data) })
+	return cmp.Or(t.logFailure(ctx, "write", err), err)
 }
 
 // Lock implements Locker. It returns at once if the store cannot lock. The only

@@ -1,8 +1,8 @@
 package compiler
 
 import (
+	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/core/build"
-	"github.com/kernelc/kernelc/internal/core/errs"
 	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/ranks"
 	"github.com/kernelc/kernelc/internal/core/store"

@@ -13,9 +13,9 @@ import (
 	"sync/atomic"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/core/build"
-	"github.com/kernelc/kernelc/internal/core/errs"
 	"github.com/kernelc/kernelc/internal/core/explain"
 	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/ranks"

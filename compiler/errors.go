@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kernelc/kernelc/cuda"
-	"github.com/kernelc/kernelc/internal/core/errs"
+	"github.com/kernelc/kernelc/internal/base/errs"
 )
 
 // CompileError reports that the compiler refused a source or its options. It

@@ -219,17 +219,15 @@ func (p *pipeline) build(ctx context.Context, q *build.Query, miss entry.Reason,
 		return store.Result{}, err
 	}
 
-	store.Publish(ctx, cmp.Or(r.Standalone, r.Entry), append([]*store.Tier{p.store.Memory}, tiers...)...)
+	tooLarge := store.Publish(ctx, cmp.Or(r.Standalone, r.Entry), append([]*store.Tier{p.store.Memory}, tiers...)...)
 	switch {
 	case r.NotStored != "" && r.Standalone == nil:
 		p.warnNotStored(ctx, q, r)
 	case r.NotStored == "" && r.Second != (wire.Digest{}):
 		p.store.Alias(ctx, r.Second, r.Entry)
 	}
-	for _, t := range tiers {
-		if why := t.Refusal(ctx, r.Entry); why != "" && r.NotStored == "" { // the tier has given the warning
-			p.explainer.Remember(ctx, q, entry.New, why)
-		}
+	if tooLarge != "" { // the tier has given the warning
+		p.explainer.Remember(ctx, q, entry.New, tooLarge)
 	}
 	if r.Reused {
 		p.log.Info("found by its preprocessed text", "name", q.Label, "arch", q.Arch(), "miss", miss, "why", r.Why)

@@ -3,6 +3,7 @@ package compiler_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http/httptest"
 	"os"
 	"strings"
@@ -326,4 +327,17 @@ func TestExplainingARequestKeepsNoSource(t *testing.T) {
 	assert.Empty(t, cacheFiles(t, cfg.CacheDir))
 	compile(t, c, req)
 	assert.Len(t, cacheFiles(t, cfg.CacheDir+"/entries/?/*.fake.cu"), 1)
+}
+
+func TestTheChoiceAmongToolchainsIsLoggedWithTheKernelsName(t *testing.T) {
+	t.Parallel()
+	cfg := compiler.Config{CacheDir: t.TempDir()}
+	for _, release := range []string{"old", "new"} {
+		fake := &fakecompiler.Compiler{Program: testenv.WriteFile(t, t.TempDir()+"/fake", release)}
+		compile(t, openFake(t, fake, cfg), fakeRequest("int x;"))
+	}
+	var log testenv.Journal
+	cfg.CacheOnly, cfg.Logger = true, slog.New(slog.NewTextHandler(&log, nil))
+	compile(t, openFake(t, new(fakecompiler.Compiler), cfg), fakeRequest("int x;"))
+	assert.Contains(t, log.String(), `msg="chose among the entries of several toolchains" name=fake.cu`)
 }

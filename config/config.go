@@ -19,6 +19,7 @@ import (
 	"github.com/kernelc/kernelc/internal/app/manifest"
 	"github.com/kernelc/kernelc/internal/app/notes"
 	"github.com/kernelc/kernelc/internal/app/plainlog"
+	"github.com/kernelc/kernelc/internal/base/errs"
 )
 
 // Settings holds every setting. Paths are absolute, and a zero value stands for
@@ -83,7 +84,7 @@ func (s Settings) Compiler() (compiler.Config, error) {
 			URL: s.Remote, Token: s.RemoteToken, LockWait: s.LockWait, Notes: notes.New(s.CacheDir, s.LockWait), Logger: cfg.Logger,
 		})
 		if err != nil {
-			return compiler.Config{}, invalidError{err}
+			return compiler.Config{}, errs.Invalid(err)
 		}
 		cfg.Tiers = []compiler.Tier{{Name: compiler.Remote, Store: client}}
 	}
@@ -94,8 +95,3 @@ func (s Settings) Compiler() (compiler.Config, error) {
 func (s Settings) Logger() *slog.Logger {
 	return slog.New(plainlog.New(os.Stderr, s.Log))
 }
-
-// invalidError matches compiler.ErrInvalid without repeating its text.
-type invalidError struct{ error }
-
-func (e invalidError) Unwrap() []error { return []error{e.error, compiler.ErrInvalid} }

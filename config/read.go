@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/viper"
+
+	"github.com/kernelc/kernelc/internal/base/errs"
 )
 
 const envPrefix = "KERNELC_"
@@ -43,10 +45,7 @@ func Read() (Settings, error) {
 		}
 		faults = append(faults, setting.apply(val))
 	}
-	if err := errors.Join(faults...); err != nil {
-		return s, invalidError{err}
-	}
-	return s, nil
+	return s, errs.Invalid(errors.Join(faults...))
 }
 
 // value is a setting as typed.

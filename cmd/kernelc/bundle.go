@@ -14,6 +14,7 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/manifest"
 	"github.com/kernelc/kernelc/internal/base/atomicfile"
+	"github.com/kernelc/kernelc/internal/base/errs"
 )
 
 type bundleJSON struct {
@@ -83,7 +84,7 @@ func (s *session) export(ctx context.Context, path string, requests []compiler.R
 	case exportErr != nil:
 		return nil, err
 	case err != nil:
-		return nil, asUsage(err)
+		return nil, errs.Invalid(err)
 	}
 	var archs []string
 	for _, req := range requests {
@@ -107,7 +108,7 @@ A bundle holds code that will run, so import only those that you trust.`,
 		if args[0] != stdio {
 			var err error
 			if bundle, err = os.Open(args[0]); err != nil {
-				return nil, asUsage(err)
+				return nil, errs.Invalid(err)
 			}
 			defer bundle.Close()
 		}

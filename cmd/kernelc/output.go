@@ -10,6 +10,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/base/atomicfile"
+	"github.com/kernelc/kernelc/internal/base/errs"
 )
 
 // stdio is the path that stands for standard input or output.
@@ -66,7 +67,7 @@ func (a *app) checkOutput(path string, json, binary bool, inputs ...string) erro
 
 func (s *session) writeImage(path string, image []byte) error {
 	if path != stdio {
-		return asUsage(atomicfile.WriteBytes(path, image))
+		return errs.Invalid(atomicfile.WriteBytes(path, image))
 	}
 	// A launcher joins the ranks' outputs, and one image is all that a reader can use.
 	if s.speaks() {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/mpi"
 )
 
@@ -56,20 +57,8 @@ func (a *app) printError(err error) {
 	}
 }
 
-// usageError matches compiler.ErrInvalid, a kind that survives the way to other ranks.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() []error { return []error{e.error, compiler.ErrInvalid} }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
-// asUsage blames the user for err, if there is one.
-func asUsage(err error) error {
-	if err == nil {
-		return nil
-	}
-	return usageError{err}
-}
+// usagef returns an error that matches compiler.ErrInvalid, a kind that survives the way to other ranks.
+func usagef(format string, args ...any) error { return errs.Invalid(fmt.Errorf(format, args...)) }
 
 type signalError struct{ signal syscall.Signal }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/manifest"
+	"github.com/kernelc/kernelc/internal/base/errs"
 )
 
 // expandTargets returns the distinct requests that manifests, sources and
@@ -18,7 +19,7 @@ func (s *session) expandTargets(targets []string, o manifest.Overrides) ([]compi
 	for _, target := range targets {
 		found, err := expandTarget(target, o)
 		if err != nil {
-			return nil, asUsage(err)
+			return nil, errs.Invalid(err)
 		}
 		for _, req := range found {
 			archs := []string{req.Arch}

@@ -81,7 +81,7 @@ func (c *compile) findBySecondKey(seen *cuda.Output, key, exact [32]byte) {
 	}
 	for _, request := range slices.Compact([]wire.Digest{c.key, c.exact}) {
 		if c.reused == nil && c.reuse != nil {
-			c.reused = c.reuse(&entry.Want{Request: request, Former: request, SearchPath: new(inputs.SearchPath), Tracker: c.Tracker, Log: c.Log})
+			c.reused = c.reuse(&entry.Want{Label: c.q.Label, Request: request, Former: request, SearchPath: new(inputs.SearchPath), Tracker: c.Tracker, Log: c.Log})
 		}
 	}
 }

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/entry"
-	"github.com/kernelc/kernelc/internal/core/errs"
 	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/toolchain"
 	"github.com/kernelc/kernelc/internal/source/inputs"
@@ -70,7 +70,7 @@ func (b *Builder) Loosely(p *plan.Plan) *Query {
 
 func (b *Builder) query(p *plan.Plan, headers *inputs.System) *Query {
 	return &Query{Plan: p, Want: entry.Want{
-		Request: p.ID, Former: p.FormerID(), SourcePath: p.Job.SourcePath, Unlisted: p.Untracked != "",
+		Label: p.Label, Request: p.ID, Former: p.FormerID(), SourcePath: p.Job.SourcePath, Unlisted: p.Untracked != "",
 		SearchPath: inputs.SearchPathOf(&p.Job, b.Dirs(p), headers), Tracker: b.Tracker, Log: b.Log,
 	}}
 }

@@ -14,6 +14,8 @@ import (
 
 // A Want is a request as this process would compile it now.
 type Want struct {
+	// Label is what the log calls the kernel.
+	Label string
 	// Request is the ID of the plan, and Former the one that it had in the first release.
 	Request, Former wire.Digest
 	// SourcePath is where its source is kept, if it is.
@@ -121,7 +123,7 @@ func (w *Want) sameHeaders(ctx context.Context, searchPath *inputs.SearchPath, e
 	}
 	sum, err := w.Tracker.Check(ctx, e.User.Recipe, searchPath)
 	if err != nil {
-		w.Log.Debug("cannot check the headers", "error", err)
+		w.Log.Debug("cannot check the headers", "name", w.Label, "error", err)
 		return Verdict{Miss: Header}
 	}
 	constant := sum.Constant && w.SearchPath.Empty()

@@ -34,9 +34,11 @@ const (
 	Edited    Reason = "edited"
 )
 
+// rising lists every reason that a lookup gives, from the least telling to the most.
+var rising = [...]Reason{New, NewerFormat, Toolchain, Header, Damaged}
+
 // MostTelling chooses between the reasons for which two entries did not fit.
 func MostTelling(a, b Reason) Reason {
-	rising := [...]Reason{New, NewerFormat, Toolchain, Header, Damaged}
 	if slices.Index(rising[:], b) > slices.Index(rising[:], a) {
 		return b
 	}

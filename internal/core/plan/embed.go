@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/core/errs"
+	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/source/cpp"
 )

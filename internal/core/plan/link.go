@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/cuda"
-	"github.com/kernelc/kernelc/internal/core/errs"
+	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 )
 

@@ -6,9 +6,9 @@ import (
 	"errors"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/entry"
-	"github.com/kernelc/kernelc/internal/core/errs"
 	"github.com/kernelc/kernelc/internal/core/store"
 	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
 )

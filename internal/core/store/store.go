@@ -7,6 +7,8 @@ package store
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"iter"
 	"log/slog"
 	"slices"
@@ -125,22 +127,28 @@ func (s *Store) Choose(w *entry.Want, verdicts iter.Seq[entry.Verdict]) Result {
 		}
 	}
 	if r.Entry != nil && choices > 1 {
-		s.Log.Info("chose among the entries of several toolchains", "version", r.Version, "choices", choices)
+		s.Log.Info("chose among the entries of several toolchains", "name", w.Label, "version", r.Version, "choices", choices)
 	}
 	return r
 }
 
 // Publish puts an entry into tiers, unless it may not be stored. A caller who
 // gives up now still leaves the work for others, in the tiers that answer promptly.
-func Publish(ctx context.Context, e *entry.Entry, tiers ...*Tier) {
+//
+// A tier warns of its own faults. If a directory refused the entry for its size,
+// tooLarge also says so, since nothing in the directory will show it later.
+func Publish(ctx context.Context, e *entry.Entry, tiers ...*Tier) (tooLarge string) {
 	if e.NotStored != "" {
-		return
+		return ""
 	}
 	ctx, cancel := outlast(ctx, publishGrace)
 	defer cancel()
 	for _, t := range tiers {
-		_ = t.add(ctx, e) // a tier reports its own faults
+		if errors.Is(t.add(ctx, e), cache.ErrTooLarge) && t.Dir != nil {
+			tooLarge = fmt.Sprintf("its %d bytes did not fit in %s, which was limited to %d", len(e.Data), t.Dir.Path(), t.Limits.MaxSize)
+		}
 	}
+	return tooLarge
 }
 
 // TooNewVersions returns each version in TooNew once.

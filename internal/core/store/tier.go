@@ -82,7 +82,7 @@ func (t encoded) load(ctx context.Context, key cache.Key) (*entry.Entry, error) 
 }
 
 func (t encoded) store(ctx context.Context, key cache.Key, e *entry.Entry) error {
-	return t.Put(ctx, key, e.Data)
+	return t.Write(ctx, key, e.Data)
 }
 
 const maxSlots = 32
@@ -222,14 +222,4 @@ func (t *Tier) placeFor(ctx context.Context, e *entry.Entry) (key cache.Key, wan
 // replaceable reports whether a record may be written over, given the result of reading it.
 func replaceable(err error) bool {
 	return !errors.Is(err, errUnread) && !errors.Is(err, cache.ErrNewerFormat)
-}
-
-// Refusal says why a directory lacks an entry that was just published to it, if
-// that is because of its size. It is empty otherwise.
-func (t *Tier) Refusal(ctx context.Context, e *entry.Entry) string {
-	size := int64(len(e.Data))
-	if t.Dir == nil || t.Limits.MaxSize <= 0 || size < t.Limits.MaxSize/2 || t.Holds(ctx, e) {
-		return ""
-	}
-	return fmt.Sprintf("its %d bytes did not fit in %s, which was limited to %d", size, t.Dir.Path(), t.Limits.MaxSize)
 }

@@ -1,4 +1,4 @@
-// Package errs holds the errors that the rooms of the core have in common.
+// Package errs holds the kinds of error that several rooms report.
 // Package compiler exports and documents them.
 package errs
 
@@ -15,8 +15,13 @@ var (
 // OfKind returns an error that reads as err, and also matches kind.
 func OfKind(kind, err error) error { return kindError{err, kind} }
 
-// Invalid blames the request or the settings for err.
-func Invalid(err error) error { return OfKind(ErrInvalid, err) }
+// Invalid blames the request or the settings for err, if there is one.
+func Invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return OfKind(ErrInvalid, err)
+}
 
 type kindError struct {
 	error
