@@ -7,11 +7,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
-	"runtime"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -20,6 +17,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/envlist"
+	"github.com/kernelc/kernelc/internal/base/spawn"
 )
 
 // supervisor runs a command as the leader of a process group. Its arguments are
@@ -61,7 +59,7 @@ func (c command) String() string { return shellquote.Join(c.args...) }
 
 // run returns an error only if the command did not start or ctx ended.
 func (c command) run(ctx context.Context) (result, error) {
-	ours, theirs, err := socketPair()
+	ours, theirs, err := spawn.SocketPair()
 	if err != nil {
 		return result{}, c.cannotStart(err)
 	}
@@ -84,11 +82,11 @@ func (c command) run(ctx context.Context) (result, error) {
 		defer stdin.Close()
 		cmd.Stdin = stdin
 	}
-	cmd.ExtraFiles = closingTheRest(theirs)
+	cmd.ExtraFiles = spawn.OnlyFile(theirs)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
 	cmd.WaitDelay = lateOutput
-	err = start(cmd, c.cpus)
+	err = spawn.Start(cmd, c.cpus)
 	_ = theirs.Close()
 	if err == nil {
 		_ = cmd.Wait()   // the status comes by the socket
@@ -132,14 +130,6 @@ func (r result) signal() syscall.Signal {
 	return number
 }
 
-func socketPair() (ours, theirs *os.File, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
-	}
-	return os.NewFile(uintptr(fds[0]), "supervisor"), os.NewFile(uintptr(fds[1]), "supervisor"), nil
-}
-
 // readStatus reads what a supervisor that has ended wrote. Only a kill keeps it
 // from writing.
 func readStatus(socket *os.File) int {
@@ -150,69 +140,4 @@ func readStatus(socket *os.File) int {
 		}
 	}
 	return 128 + int(unix.SIGKILL)
-}
-
-// closingTheRest returns ExtraFiles that pass on first and close every other
-// descriptor. MPI libraries and launchers open theirs without close-on-exec.
-func closingTheRest(first *os.File) []*os.File {
-	highest := 3
-	entries, _ := os.ReadDir("/proc/self/fd") // without /proc, the margin alone
-	for _, entry := range entries {
-		if fd, err := strconv.Atoi(entry.Name()); err == nil {
-			if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-				highest = max(highest, fd)
-			}
-		}
-	}
-	const margin = 32 // for those that other threads open meanwhile
-	files := make([]*os.File, highest-2+margin)
-	files[0] = first
-	return files
-}
-
-// start starts cmd with no signal blocked or ignored, on the given CPUs if the
-// system allows. A child inherits all three from the thread that forks it.
-func start(cmd *exec.Cmd, cpus []int) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-
-	var none, mask unix.Sigset_t
-	if unix.PthreadSigmask(unix.SIG_SETMASK, &none, &mask) == nil {
-		defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &mask, nil) }()
-	}
-	var wanted, pinned unix.CPUSet
-	for _, cpu := range cpus {
-		wanted.Set(cpu)
-	}
-	if len(cpus) > 0 && unix.SchedGetaffinity(0, &pinned) == nil && unix.SchedSetaffinity(0, &wanted) == nil {
-		defer func() { _ = unix.SchedSetaffinity(0, &pinned) }()
-	}
-
-	dispositions.Lock()
-	defer dispositions.Unlock()
-	// An ignored signal stays so in a child, and a shell cannot undo that. One
-	// that is caught and dropped means the same here, and is reset there.
-	if ignored := ignoredSignals(); len(ignored) > 0 {
-		signal.Notify(make(chan os.Signal, 1), ignored...)
-		defer signal.Ignore(ignored...)
-	}
-	return cmd.Start()
-}
-
-// dispositions guards the process's signal dispositions while start borrows them.
-var dispositions sync.Mutex
-
-func ignoredSignals() []os.Signal {
-	status, _ := os.ReadFile("/proc/self/status") // without /proc, those that Go knows of
-	var bits uint64
-	if _, after, ok := bytes.Cut(status, []byte("\nSigIgn:")); ok {
-		_, _ = fmt.Sscanf(string(after), "%x", &bits)
-	}
-	var ignored []os.Signal
-	for number := syscall.Signal(1); number < 32; number++ {
-		if bits>>(number-1)&1 != 0 || status == nil && signal.Ignored(number) {
-			ignored = append(ignored, number)
-		}
-	}
-	return ignored
 }

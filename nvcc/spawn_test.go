@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/spawn"
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
@@ -85,7 +86,7 @@ func TestChildrenInheritNothing(t *testing.T) {
 		_, err := unix.FcntlInt(1, unix.F_DUPFD, fd)
 		require.NoError(t, err)
 	}
-	before := ignoredSignals()
+	before := spawn.IgnoredSignals()
 	run := func(args ...string) string {
 		r, err := command{args: args, env: Environ(environ("OMPI_COMM_WORLD_RANK=3")), scratch: t.TempDir()}.run(t.Context())
 		require.NoError(t, err)
@@ -94,7 +95,7 @@ func TestChildrenInheritNothing(t *testing.T) {
 	assert.Equal(t, "0\n1\n2\n3\n", run("ls", "/proc/self/fd"), "3 is the directory being listed")
 	assert.Regexp(t, testenv.DefaultSignals, run("cat", "/proc/self/status"))
 	assert.NotContains(t, run("env"), "OMPI_")
-	assert.Equal(t, before, ignoredSignals())
+	assert.Equal(t, before, spawn.IgnoredSignals())
 }
 
 func TestChildrenRunOnTheJobsCPUs(t *testing.T) {
