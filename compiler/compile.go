@@ -32,9 +32,9 @@ func (c *Compiler) CompileAll(ctx context.Context, batch Batch) []Result {
 	var reporting sync.Mutex
 	var g errgroup.Group
 	g.SetLimit(c.limiter.Width())
-	for i, outlook := range build.Outlooks(batch.core()) {
+	for i := range batch.Requests {
 		g.Go(func() error {
-			o := build.Options{Limiter: c.limiter, Outlook: outlook, Fill: batch.Fill}
+			o := build.Options{Limiter: c.limiter, InBatch: true, Fill: batch.Fill}
 			results[i].Artifact, results[i].Err = c.compile(ctx, &batch.Requests[i], o)
 			if batch.Progress != nil {
 				reporting.Lock()

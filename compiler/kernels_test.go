@@ -93,7 +93,7 @@ template <class T, int N> __global__ void k(T* p, char c, double d) {
 	})
 }
 
-func TestTheFirstVariantPrecompilesUnlessItIsAlone(t *testing.T) {
+func TestABatchPrecompilesForItsSecondVariantAndALoneCallAtOnce(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	testenv.WriteFile(t, filepath.Join(dir, "cute", "heavy.h"), strings.Repeat("// padding\n", 100_000))
@@ -116,7 +116,7 @@ func TestTheFirstVariantPrecompilesUnlessItIsAlone(t *testing.T) {
 		}
 	}
 	assert.Equal(t, 0, uses(batch(variant("1"))))
-	assert.Equal(t, 2, uses(batch(variant("1"), variant("2"))))
+	assert.Equal(t, 2, uses(batch(variant("1"), variant("2"), variant("3"))))
 	assert.Equal(t, 2, uses(func(c *compiler.Compiler) {
 		compile(t, c, variant("1"))
 		compile(t, c, variant("2"))

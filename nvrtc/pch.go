@@ -58,6 +58,7 @@ type prefix struct {
 	turn chan struct{}
 
 	// Guarded by prefixCache.mu.
+	asked   int
 	verdict verdict
 	file    *os.File
 	size    int64
@@ -211,6 +212,9 @@ func (c *prefixCache) find(key [sha256.Size]byte) *prefix {
 func (c *prefixCache) expects(p *prefix, outlook Outlook) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if p.asked++; p.asked > 1 {
+		return true
+	}
 	if outlook == Unknown && c.guess == nil {
 		c.guess = p
 		return true

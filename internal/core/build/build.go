@@ -69,7 +69,7 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 
 	c := b.newCompile(ctx, q, o.Reuse)
 	defer c.stop()
-	task := toolchain.Task{Job: q.Job, Units: q.Units, Outlook: o.Outlook}
+	task := toolchain.Task{Job: q.Job, Units: q.Units, InBatch: o.InBatch}
 	task.Job.CPUs = o.Limiter.cpus
 	if before.Untracked == "" { // a pipe can be read only once
 		task.Lookup = c.lookup

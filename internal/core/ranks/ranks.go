@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,7 +18,6 @@ import (
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/store"
-	"github.com/kernelc/kernelc/internal/core/toolchain"
 	"github.com/kernelc/kernelc/internal/source/inputs"
 )
 
@@ -78,10 +76,7 @@ func Run(ctx context.Context, m collective.Member, call Call) (*Summary, error) 
 	host, _ := os.Hostname() // it only names the rank
 	m.Host, m.PerNode, m.Poll = cmp.Or(host, "an unnamed host"), call.PerNode, pollInterval
 	w := &worker{Call: call, rank: m.Rank, host: m.Host, mounts: mountsOf(m.Host), own: map[collective.ID][]*plan.Plan{}}
-	w.options = build.Options{Outlook: toolchain.Alone, Fill: call.Fill}
-	if slices.Contains(build.Outlooks(call.Requests), toolchain.Variants) {
-		w.options.Outlook = toolchain.Variants
-	}
+	w.options = build.Options{InBatch: true, Fill: call.Fill}
 	if call.Err == nil {
 		w.introduce(&m)
 	}

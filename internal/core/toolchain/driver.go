@@ -57,8 +57,10 @@ var ErrReplaced = errors.New("the toolchain was replaced")
 type Task struct {
 	Job cuda.Job
 	// Units, if any, make it a link.
-	Units   [][]byte
-	Outlook Outlook
+	Units [][]byte
+	// InBatch says that the caller has named all that it wants. There is then no
+	// need to guess whether variants will follow, and to precompile headers for them.
+	InBatch bool
 	// Lookup may end the task after the preprocessor. Only a toolchain
 	// that Pauses calls it, and not for every job.
 	Lookup Lookup
@@ -68,17 +70,6 @@ type Task struct {
 
 // A Lookup is the function in an nvcc.Pause, which says what it is told.
 type Lookup func(seen *cuda.Output, key, exact [32]byte) (stop bool)
-
-// An Outlook says whether variants of a task will follow. A precompiled header
-// pays only if they do.
-type Outlook int
-
-// The outlooks.
-const (
-	Unknown Outlook = iota
-	Alone
-	Variants
-)
 
 // A Runner runs tasks. When ctx ends it must return the context's cause at once.
 type Runner interface {

@@ -60,8 +60,10 @@ func (d *Driver) Identify(ctx context.Context, _ *plan.Plan) (*toolchain.Toolcha
 }
 
 func compile(ctx context.Context, lib *nvrtc.Library, task toolchain.Task) (*cuda.Output, error) {
-	outlooks := [...]nvrtc.Outlook{toolchain.Unknown: nvrtc.Unknown, toolchain.Alone: nvrtc.Alone, toolchain.Variants: nvrtc.Variants}
-	return lib.Compile(ctx, task.Job, outlooks[task.Outlook])
+	if task.InBatch {
+		return lib.Compile(ctx, task.Job, nvrtc.Alone)
+	}
+	return lib.Compile(ctx, task.Job, nvrtc.Unknown)
 }
 
 // A RunFunc does a task with a loaded NVRTC.
