@@ -33,6 +33,9 @@ func main() {
 	if filepath.Base(os.Args[0]) == "nvcc" {
 		a.args = append([]string{"nvcc"}, a.args...)
 	}
+	if len(a.args) > 0 && a.args[0] == "run" { // a signal that was caught here would never reach the program
+		os.Exit(int(a.run(context.Background())))
+	}
 	os.Exit(int(a.run(untilSignal())))
 }
 

@@ -31,6 +31,7 @@ usage, settings or manifest; 3 the machine lacks a toolchain, MPI or a GPU.`,
 	root.SetErr(a.stderr)
 	root.SetFlagErrorFunc(misuse)
 	root.AddCommand(
+		a.runCommand(),
 		a.compileCommand(),
 		a.warmCommand(),
 		a.explainCommand(),

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kernelc/kernelc/config"
+	"github.com/kernelc/kernelc/internal/app/run"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run [--] PROGRAM ARG...",
+		Short: "Run a program, unchanged, with its compiles going through the cache",
+		Long: `Run a program, unchanged, with its compiles going through the cache. kernelc becomes
+the program, so the exit status is the program's, or 127 if it was not found.`,
+		Example: `  kernelc run python app.py
+  mpirun -n 64 kernelc run python app.py`,
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return misuse(cmd, errors.New("missing PROGRAM"))
+			}
+			// A rank that left over its settings would take the job with it.
+			settings, err := config.Read()
+			if err != nil {
+				fmt.Fprintf(a.stderr, "kernelc: warning: %v\n", err)
+			}
+			status, err := run.Exec(cmd.Context(), settings, args)
+			a.printError(err)
+			return exitStatus(status)
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	return cmd
+}

@@ -1,0 +1,84 @@
+// Package run starts a program so that its compiles go through kernelc.
+//
+// It only prepares an environment and replaces the process, so the program keeps
+// the process ID, the descriptors, the signals and the launcher's variables. A hook
+// that cannot be set up costs a warning, and the program then compiles for itself.
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"github.com/kernelc/kernelc/config"
+)
+
+// A hook leads one kind of compile to kernelc, by adding to an environment. It
+// keeps what the user has set, and changes nothing that an outer run has set up.
+type hook func(context.Context, *Environment) error
+
+// hooks returns every hook. Each has a file of its own.
+func hooks() []hook {
+	return []hook{
+		anchorSettings,
+	}
+}
+
+// The statuses with which a shell reports that it could not start a program.
+const (
+	StatusCannotRun = 126
+	StatusNotFound  = 127
+)
+
+// Exec replaces this process by the program that args name, and so returns only if that fails.
+func Exec(ctx context.Context, settings config.Settings, args []string) (status int, err error) {
+	// The program is the one that the user's own PATH leads to, whatever a hook adds to that.
+	path, err := exec.LookPath(args[0])
+	if err == nil || errors.Is(err, exec.ErrDot) {
+		err = become(path, args, Prepare(ctx, settings).List())
+	}
+	status = StatusCannotRun
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		status = StatusNotFound
+	}
+	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
+		err = cause // the outer errors only repeat the name
+	}
+	return status, fmt.Errorf("cannot run %s: %w", args[0], err)
+}
+
+// Prepare returns this process's environment with every hook that can be set up.
+func Prepare(ctx context.Context, settings config.Settings) *Environment {
+	env := newEnvironment(settings, os.Environ())
+	for _, hook := range hooks() {
+		if err := hook(ctx, env); err != nil {
+			settings.Logger().Warn("some of the program's compiles will not be cached", "why", err)
+		}
+	}
+	return env
+}
+
+func become(path string, args, env []string) error {
+	err := syscall.Exec(path, args, env)
+	if errors.Is(err, syscall.ENOEXEC) { // a script without #!, which a shell would run
+		err = syscall.Exec("/bin/sh", append([]string{"sh", path}, args[1:]...), env)
+	}
+	return err
+}
+
+// anchorSettings makes the relative paths among kernelc's variables absolute,
+// since the program may change its directory before it compiles.
+func anchorSettings(_ context.Context, env *Environment) error {
+	s := env.Settings
+	for name, path := range map[string]string{"KERNELC_CACHE_DIR": s.CacheDir, "KERNELC_SHARED_DIR": s.SharedDir, "KERNELC_RECORD": s.Record} {
+		if typed := env.Get(name); typed != "" && path != "" && !strings.HasPrefix(typed, "/") {
+			env.Set(name, path)
+		}
+	}
+	return nil
+}
