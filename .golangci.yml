@@ -285,6 +285,17 @@ linters:
             - github.com/kernelc/kernelc/internal/source/
             - github.com/kernelc/kernelc/internal/nvidia/
           deny: *other-packages
+        tuning:
+          list-mode: lax
+          files: ["${base-path}/internal/tuning/**", "!$test"]
+          allow:
+            - github.com/kernelc/kernelc/internal/base/
+            - github.com/kernelc/kernelc/internal/tuning/
+            - github.com/kernelc/kernelc/internal/nvidia/
+            - github.com/kernelc/kernelc/cache$
+            - github.com/kernelc/kernelc/compiler$
+            - github.com/kernelc/kernelc/launch$
+          deny: *other-packages
         app:
           list-mode: lax
           files: ["${base-path}/internal/app/**", "!$test"]

@@ -19,13 +19,27 @@ func expand(kernels []kernel, o Overrides) ([]compiler.Request, error) {
 	for i := range kernels {
 		k := &kernels[i]
 		k.override(o)
+		if len(k.where) > 0 {
+			continue // Only trying its variants tells how many there are.
+		}
 		if err := total.charge(k, k.variants()); err != nil {
 			return nil, err
 		}
 	}
 	var requests []compiler.Request
 	for _, k := range kernels {
-		requests = append(requests, k.requests()...)
+		if len(k.where) == 0 {
+			requests = append(requests, k.requests()...)
+			continue
+		}
+		kept, err := k.filtered(&total)
+		if err != nil {
+			return nil, err
+		}
+		requests = append(requests, kept...)
+	}
+	if len(requests) == 0 && len(kernels) > 0 {
+		return nil, document.Errorf(kernels[0].where[0].Line, "`where` holds for no variant, which leaves nothing to compile")
 	}
 	return Distinct(requests), nil
 }
@@ -42,7 +56,10 @@ func Distinct(requests []compiler.Request) []compiler.Request {
 }
 
 // budget counts what a manifest expands to.
-type budget struct{ requests, bytes int64 }
+type budget struct {
+	requests, bytes int64
+	steps           int
+}
 
 func (b *budget) charge(k *kernel, variants int64) error {
 	b.requests += variants
@@ -98,14 +115,18 @@ func (k *kernel) requests() []compiler.Request {
 	each := int(k.variants()) / len(targets)
 	for _, arch := range targets {
 		for variant := range each {
-			requests = append(requests, compiler.Request{
-				File: k.file, Source: k.source, Name: k.name, Dir: k.dir, Headers: k.headers, FS: k.embedded,
-				Arch: arch, Backend: k.backend, Emit: k.emit,
-				Include: k.include, Defines: k.combination(variant), Options: k.options, Names: k.names,
-			})
+			requests = append(requests, k.request(arch, k.combination(variant)))
 		}
 	}
 	return requests
+}
+
+func (k *kernel) request(arch string, defines []string) compiler.Request {
+	return compiler.Request{
+		File: k.file, Source: k.source, Name: k.name, Dir: k.dir, Headers: k.headers, FS: k.embedded,
+		Arch: arch, Backend: k.backend, Emit: k.emit,
+		Include: k.include, Defines: defines, Options: k.options, Names: k.names,
+	}
 }
 
 func (k *kernel) combination(variant int) []string {

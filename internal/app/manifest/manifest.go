@@ -7,7 +7,7 @@
 //	kernel   = { common, file: text | source: text, name?: text, dir?: text,
 //	             embed?: text, headers?: { path: text }, inherit?: true | false }
 //	common   = arch?: list(text), backend?: text, emit?: text, include?: list(text),
-//	           options?: list(text), names?: list(text),
+//	           options?: list(text), names?: list(text), where?: list(expression),
 //	           defines?: { name: list(text | nothing) } | list(text)
 //	list(x)  = [x, ...] | x
 //	text     = a value as typed | { base64: bytes that YAML and JSON cannot hold }
@@ -24,6 +24,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/document"
+	"github.com/kernelc/kernelc/internal/base/expr"
 	"github.com/kernelc/kernelc/internal/base/paths"
 )
 
@@ -32,7 +33,8 @@ const (
 
 	maxFileSize  = 256 << 20
 	maxRequests  = 100_000
-	maxExpansion = 1 << 30 // Bytes, over all requests.
+	maxExpansion = 1 << 30    // Bytes, over all requests.
+	maxSteps     = 20_000_000 // Values that `where` tries, which takes about a second.
 )
 
 // Overrides is what a command line adds to every kernel.
@@ -90,6 +92,9 @@ func read(text, dir string, o Overrides) ([]compiler.Request, error) {
 }
 
 func inFile(path string, err error) error {
+	if fault, ok := errors.AsType[*expr.Error](err); ok {
+		err = document.Errorf(fault.Line, "%v", fault)
+	}
 	if fault, ok := errors.AsType[*document.Error](err); ok {
 		fault.File = path
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/document"
+	"github.com/kernelc/kernelc/internal/base/expr"
 )
 
 // kernel is one item of a manifest, with all that it inherits.
@@ -24,6 +25,7 @@ type kernel struct {
 	emit                    compiler.Format
 	include, options, names []string
 	defines                 []define
+	where                   []expr.Source
 }
 
 // define is one macro with the values that it takes, each as NAME or NAME=VALUE.
@@ -33,7 +35,7 @@ type define struct {
 }
 
 func commonKeys() []string {
-	return []string{"arch", "backend", "emit", "include", "defines", "options", "names"}
+	return []string{"arch", "backend", "emit", "include", "defines", "options", "names", "where"}
 }
 
 // parse returns the kernels of a manifest that lies in dir.
@@ -148,6 +150,7 @@ func (k *kernel) inherit(defaults kernel) {
 	k.options = slices.Concat(defaults.options, k.options)
 	k.names = slices.Concat(defaults.names, k.names)
 	k.defines = redefine(defaults.defines, k.defines)
+	k.where = slices.Concat(defaults.where, k.where)
 }
 
 func (k *kernel) override(o Overrides) {
@@ -155,7 +158,7 @@ func (k *kernel) override(o Overrides) {
 	if len(o.Archs) > 0 {
 		base.options = withoutArch(base.options)
 	}
-	k.archs, k.backend, k.emit = o.Archs, o.Backend, o.Emit
+	k.archs, k.backend, k.emit, k.where = o.Archs, o.Backend, o.Emit, nil
 	k.include, k.options, k.names, k.defines = o.Include, o.Options, o.Names, fixed(o.Defines)
 	k.inherit(base)
 }

@@ -34,6 +34,7 @@ func (r *reader) common() kernel {
 		options: r.options(),
 		names:   r.list("names"),
 		defines: r.defines(),
+		where:   r.expressions("where"),
 	}
 }
 
