@@ -77,7 +77,7 @@ func Collective[C Communicator[C]](ctx context.Context, c *Compiler, comm C, bat
 		ctx = stall.With(ctx, stall.Policy{Warn: c.cfg.LockWait, Limit: c.cfg.Timeout, Log: c.pipeline.log})
 	}
 
-	talk, stop := collective.WithGrace(ctx, m.Grace)
+	talk, stop := stall.Outlast(ctx, m.Grace)
 	defer stop()
 	node, err := comm.Node(talk)
 	if err != nil {

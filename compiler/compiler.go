@@ -52,7 +52,8 @@ func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner too
 	memory := store.NewMemory[answer](cmp.Or(cfg.MemorySize, DefaultMemorySize))
 	tiers := &store.Store{Memory: memory.Tier(), Log: log}
 	tiers.Node, tiers.Far = openTiers(cfg, warnings)
-	if err := cfg.checkDirs(tiers.Tiers()); err != nil {
+	// With compiling off no lock is taken beyond the node tier, so a repeated tier has always worked.
+	if err := store.CheckDirs(tiers.Tiers()); err != nil && !cfg.CacheOnly {
 		return nil, err
 	}
 
@@ -130,7 +131,7 @@ func (c *Compiler) Close() error {
 	if c.closed.Swap(true) {
 		return nil
 	}
-	if dir, counts := c.pipeline.store.NodeDir(), c.Stats().flatten(); dir != nil && len(counts) > 0 {
+	if dir, counts := c.pipeline.store.NodeDir(), c.pipeline.store.Counts(); dir != nil && len(counts) > 0 {
 		dir.Count(counts)
 	}
 	err := c.pipeline.builder.Toolchains.Close()

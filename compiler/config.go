@@ -1,16 +1,11 @@
 package compiler
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/kernelc/kernelc/cache"
-	"github.com/kernelc/kernelc/internal/core/store"
 )
 
 // The values that a zero Config stands for.
@@ -90,46 +85,4 @@ func (cfg *Config) check() error {
 		}
 	}
 	return nil
-}
-
-// checkDirs refuses two tiers with one name on one directory. open holds the
-// node tier and the shared tier.
-func (cfg *Config) checkDirs(open []*store.Tier) error {
-	if cfg.CacheOnly { // it takes no lock beyond the node tier, so a repeated tier has always worked
-		return nil
-	}
-	earlier := map[Origin][]*cache.Dir{}
-	for _, t := range store.Dirs(open) {
-		earlier[Origin(t.Name)] = []*cache.Dir{t.Dir}
-	}
-	for _, t := range cfg.Tiers {
-		dir, ok := t.Store.(*cache.Dir)
-		if !ok {
-			continue
-		}
-		for _, other := range earlier[t.Name] {
-			if path := resolve(dir.Path()); path == resolve(other.Path()) && !unwritable(path) {
-				return fmt.Errorf("two tiers are named %q and lie in %s; remove one of them", t.Name, path)
-			}
-		}
-		earlier[t.Name] = append(earlier[t.Name], dir)
-	}
-	return nil
-}
-
-// resolve follows the symbolic links in as much of an absolute path as exists.
-func resolve(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(resolve(parent), filepath.Base(path))
-	}
-	return path
-}
-
-// unwritable reports whether a directory exists, but can hold no locks.
-func unwritable(dir string) bool {
-	err := unix.Access(dir, unix.W_OK)
-	return errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES)
 }

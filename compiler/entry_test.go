@@ -111,7 +111,7 @@ func TestVerifyFindsAWrongImageAndNeverRunsAStoredProgram(t *testing.T) {
 	}
 	require.NoError(t, os.Remove(ran))
 	require.NoError(t, os.RemoveAll(gone.Dir))
-	plans, err := c.pipeline.plans(wrong.core(), "")
+	plans, err := c.pipeline.Normalise(wrong.core(), "")
 	require.NoError(t, err)
 	slot := store.SlotKey(plans[0].ID, 0)
 	data, err := c.pipeline.store.NodeDir().Get(t.Context(), slot)
@@ -136,7 +136,7 @@ func FuzzEntry(f *testing.F) {
 	f.Add(e.Data)
 	f.Add(e.Data[:len(e.Data)/2])
 	req := goldenRequest(f)
-	plans, err := c.pipeline.plans(req.core(), "")
+	plans, err := c.pipeline.Normalise(req.core(), "")
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		e, err := entry.Decode(data)

@@ -42,7 +42,11 @@ func (c *Compiler) Explain(ctx context.Context, req Request) (*Explanation, erro
 		return nil, err
 	}
 	p := c.pipeline
-	plans, err := p.plans(req.core(), "")
+	draft, err := p.planner.Read(req.core())
+	if err != nil {
+		return nil, err
+	}
+	plans, err := p.plans(&draft, "")
 	if err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ type TierUsage struct {
 
 // Usage measures the node and shared directories, by looking at every file.
 func (c *Compiler) Usage(ctx context.Context) (*Usage, error) {
-	u := &Usage{Stats: newStats()}
+	u := &Usage{Stats: statsOf(nil)}
 	for _, t := range store.Dirs(c.pipeline.store.Tiers()) {
 		used, err := t.Dir.Usage(ctx)
 		if err != nil {
@@ -78,7 +78,7 @@ func (c *Compiler) Usage(ctx context.Context) (*Usage, error) {
 		if err != nil {
 			return nil, err
 		}
-		u.Stats = unflatten(counts)
+		u.Stats = statsOf(counts)
 	}
 	return u, nil
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -36,12 +35,10 @@ type pipeline struct {
 	builder   *build.Builder
 	explainer *explain.Explainer
 	memo      *memo
-	counters  counters
-
-	record   func(Request) error // Config.Record
-	log      *slog.Logger
-	warnings *ranks.Warnings
-	warned   sync.Map // the warnings about results that were not stored
+	record    func(Request) error // Config.Record
+	log       *slog.Logger
+	warnings  *ranks.Warnings
+	warned    sync.Map // the warnings about results that were not stored
 }
 
 // compile serves one request from beginning to end. Two kinds of request are
@@ -50,7 +47,7 @@ type pipeline struct {
 func (p *pipeline) compile(ctx context.Context, req *Request, o build.Options) (*Artifact, error) {
 	shortcut := p.memo.shortcut(req)
 	if a := shortcut.get(); a != nil && !o.Fill {
-		p.CountHit(store.InMemory)
+		p.store.Count(store.Hits, store.InMemory)
 		return a, nil
 	}
 	plans, err := p.Normalise(req.core(), "")
@@ -59,7 +56,7 @@ func (p *pipeline) compile(ctx context.Context, req *Request, o build.Options) (
 	}
 	served, found := p.granted(ctx, plans)
 	if found.Entry != nil && !o.Fill {
-		p.CountHit(found.Origin)
+		p.store.Count(store.Hits, found.Origin)
 	} else if served, found, err = p.Serve(ctx, plans, o); err != nil {
 		return nil, err
 	}
@@ -73,17 +70,17 @@ func (p *pipeline) compile(ctx context.Context, req *Request, o build.Options) (
 // Normalise is step 1 for a request that is to be served. It also passes the
 // request to Config.Record, and keeps a copy of its source if debuggers need one.
 func (p *pipeline) Normalise(req plan.Request, defaultBackend string) ([]*plan.Plan, error) {
-	req, err := plan.Inline(req)
+	draft, err := p.planner.Read(req)
 	if err != nil {
 		return nil, err
 	}
-	plans, err := p.plans(req, defaultBackend)
+	plans, err := p.plans(&draft, defaultBackend)
 	if err != nil {
 		return nil, err
 	}
 	p.keepSource(plans[0])
 	if p.record != nil {
-		if err := p.record(recordOf(req, plans[0])); err != nil {
+		if err := p.record(recordOf(draft.Request, plans[0])); err != nil {
 			p.log.Warn("the request was not recorded", "name", plans[0].Label, "error", err)
 		}
 	}
@@ -92,12 +89,8 @@ func (p *pipeline) Normalise(req plan.Request, defaultBackend string) ([]*plan.P
 
 // plans returns a plan for each back end that may serve a request. That is one,
 // unless compiling is off and the entries of any will do.
-func (p *pipeline) plans(req plan.Request, defaultBackend string) ([]*plan.Plan, error) {
-	draft, err := p.planner.Read(req)
-	if err != nil {
-		return nil, err
-	}
-	switch backends := p.planner.Candidates(req); {
+func (p *pipeline) plans(draft *plan.Draft, defaultBackend string) ([]*plan.Plan, error) {
+	switch backends := p.planner.Candidates(draft.Request); {
 	case len(backends) == 1 || p.builder.CacheOnly:
 		return draft.Plans(backends...)
 	case defaultBackend != "":
@@ -135,7 +128,10 @@ func (p *pipeline) Serve(ctx context.Context, plans []*plan.Plan, o build.Option
 	if o.FetchOnly {
 		return nil, store.Result{}, ErrNotCached
 	}
-	return nil, store.Result{}, p.notCached(ctx, misses)
+	m := explain.Closest(misses)
+	p.store.Count(store.Misses, string(m.Found.Miss))
+	return nil, store.Result{}, fmt.Errorf("%s for %s is %w, and compiling is off (KERNELC_CACHE_ONLY): %s",
+		m.Label, m.Arch(), ErrNotCached, p.explainer.Remedy(ctx, misses))
 }
 
 // serveUntilStable starts over if the toolchain is replaced on the way.
@@ -190,7 +186,7 @@ func (p *pipeline) serve(ctx context.Context, q *build.Query, o build.Options) (
 
 // hit counts a hit, and copies it to memory and, under Batch.Fill, to the tiers behind its own.
 func (p *pipeline) hit(ctx context.Context, found store.Result, o build.Options) store.Result {
-	p.CountHit(found.Origin)
+	p.store.Count(store.Hits, found.Origin)
 	if found.Origin != store.InMemory {
 		store.Publish(ctx, found.Entry, p.store.Memory)
 	}
@@ -214,7 +210,7 @@ func (p *pipeline) build(ctx context.Context, q *build.Query, miss entry.Reason,
 	if errors.Is(err, toolchain.ErrReplaced) || err != nil && ctx.Err() != nil {
 		return store.Result{}, err
 	}
-	p.counters.build(miss, r, second.Origin)
+	p.countBuild(miss, r, second.Origin)
 	if err != nil {
 		return store.Result{}, err
 	}
@@ -244,25 +240,4 @@ func (p *pipeline) warnNotStored(ctx context.Context, q *build.Query, r *build.R
 	if _, repeat := p.warned.LoadOrStore(topic, true); !repeat {
 		p.warnings.Logger(topic).WarnContext(ctx, "the result is not stored", "name", q.Label, "reason", r.NotStored, "why", r.Why)
 	}
-}
-
-// notCached counts a miss under Config.CacheOnly, and returns its error.
-func (p *pipeline) notCached(ctx context.Context, misses []explain.Miss) error {
-	// There is a miss for each back end. Report one that had a similar entry, if any did.
-	m := misses[0]
-	for _, next := range misses[1:] {
-		if len(next.Found.TooNew) > 0 || m.Found.Miss == entry.New {
-			m = next
-		}
-	}
-	p.counters.add(func(s *Stats) { s.Misses[Reason(m.Found.Miss)]++ })
-	var why string
-	if len(m.Found.TooNew) == 0 {
-		why = p.explainer.Brief(ctx, misses) + "warm it or import a bundle that has it"
-	} else {
-		driver := p.builder.Driver()
-		why = fmt.Sprintf("it is there for CUDA %s, which this driver for CUDA %d.%d cannot load; warm it with an older toolkit",
-			strings.Join(m.Found.TooNewVersions(), " and "), driver/1000, driver%1000/10)
-	}
-	return fmt.Errorf("%s for %s is %w, and compiling is off (KERNELC_CACHE_ONLY): %s", m.Label, m.Arch(), ErrNotCached, why)
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/core/plan"
+	"github.com/kernelc/kernelc/internal/core/toolchain"
+	"github.com/kernelc/kernelc/internal/core/toolchain/registry"
 )
 
 // MaxSourceSize is the most text that one request may hold, in bytes: its
@@ -20,6 +22,11 @@ const (
 	NVCC  Backend = "nvcc"
 	NVRTC Backend = "nvrtc"
 )
+
+// Backends lists the back ends, the preferred one first.
+func Backends() []Backend {
+	return convert(registry.New(new(toolchain.Host)).Backends(), func(b plan.Backend) Backend { return Backend(b.Name) })
+}
 
 // Format is the kind of image that a compile produces. The zero value is Cubin.
 type Format = cuda.Format

@@ -4,9 +4,9 @@ import (
 	"github.com/kernelc/kernelc/internal/core/build"
 	"github.com/kernelc/kernelc/internal/core/entry"
 
-	"maps"
 	"strings"
-	"sync"
+
+	"github.com/kernelc/kernelc/internal/core/store"
 )
 
 // A Reason says why a request missed, or why its result was not stored.
@@ -48,85 +48,38 @@ type Stats struct {
 }
 
 // Stats returns the counts of this Compiler.
-func (c *Compiler) Stats() Stats {
-	var copied Stats
-	c.pipeline.counters.add(func(s *Stats) {
-		copied = Stats{maps.Clone(s.Hits), maps.Clone(s.Misses), s.Compiled, s.Failed, maps.Clone(s.NotStored), s.Preprocessed}
-	})
-	return copied
-}
+func (c *Compiler) Stats() Stats { return statsOf(c.pipeline.store.Counts()) }
 
-func newStats() Stats {
-	return Stats{Hits: map[Origin]int64{}, Misses: map[Reason]int64{}, NotStored: map[Reason]int64{}}
-}
-
-type counters struct {
-	mu    sync.Mutex
-	stats Stats
-}
-
-func (c *counters) add(count func(*Stats)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.stats.Hits == nil {
-		c.stats = newStats()
-	}
-	count(&c.stats)
-}
-
-// CountHit implements ranks.Pipeline.
-func (p *pipeline) CountHit(origin string) {
-	p.counters.add(func(s *Stats) { s.Hits[Origin(origin)]++ })
-}
-
-// build counts the outcome of a miss of the first lookup. It failed if r is nil.
+// countBuild counts the outcome of a miss of the first lookup. It failed if r is nil.
 // origin is the tier that had it, if the second key led to it.
-func (c *counters) build(miss entry.Reason, r *build.Result, origin string) {
-	c.add(func(s *Stats) {
-		switch {
-		case r == nil:
-			s.Misses[Reason(miss)]++
-			s.Failed++
-			return
-		case r.Reused:
-			s.Hits[Origin(origin)]++
-			s.Preprocessed++
-		default:
-			s.Misses[Reason(miss)]++
-			s.Compiled++
-		}
-		if r.NotStored != "" && r.Standalone == nil {
-			s.NotStored[Reason(r.NotStored)]++
-		}
-	})
+func (p *pipeline) countBuild(miss entry.Reason, r *build.Result, origin string) {
+	switch {
+	case r == nil:
+		p.store.Count(store.Misses, string(miss))
+		p.store.Count(store.Failures, "")
+		return
+	case r.Reused:
+		p.store.Count(store.Hits, origin)
+		p.store.Count(store.Preprocessed, "")
+	default:
+		p.store.Count(store.Misses, string(miss))
+		p.store.Count(store.Compiles, "")
+	}
+	if r.NotStored != "" && r.Standalone == nil {
+		p.store.Count(store.NotStored, string(r.NotStored))
+	}
 }
 
-// flatten returns the counts under the names by which the node tier keeps them.
-func (s Stats) flatten() map[string]int64 {
-	flat := map[string]int64{"compiled": s.Compiled, "failed": s.Failed, "preprocessed": s.Preprocessed}
-	for origin, n := range s.Hits {
-		flat["hit."+string(origin)] = n
-	}
-	for reason, n := range s.Misses {
-		flat["miss."+string(reason)] = n
-	}
-	for reason, n := range s.NotStored {
-		flat["not-stored."+string(reason)] = n
-	}
-	maps.DeleteFunc(flat, func(_ string, n int64) bool { return n == 0 })
-	return flat
-}
-
-func unflatten(flat map[string]int64) Stats {
-	s := newStats()
-	s.Compiled, s.Failed, s.Preprocessed = flat["compiled"], flat["failed"], flat["preprocessed"]
+func statsOf(flat map[string]int64) Stats {
+	s := Stats{Hits: map[Origin]int64{}, Misses: map[Reason]int64{}, NotStored: map[Reason]int64{}}
+	s.Compiled, s.Failed, s.Preprocessed = flat[store.Compiles], flat[store.Failures], flat[store.Preprocessed]
 	for name, n := range flat {
 		switch group, rest, _ := strings.Cut(name, "."); group {
-		case "hit":
+		case store.Hits:
 			s.Hits[Origin(rest)] = n
-		case "miss":
+		case store.Misses:
 			s.Misses[Reason(rest)] = n
-		case "not-stored":
+		case store.NotStored:
 			s.NotStored[Reason(rest)] = n
 		}
 	}

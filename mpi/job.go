@@ -88,19 +88,7 @@ func Init(ctx context.Context, cfg Config) (*Job, error) {
 	rank, size := placeInLaunch(os.Getenv)
 	patience, stop := watchBlindly(context.WithoutCancel(ctx), "MPI_Init", rank, size)
 	defer stop()
-	var j *Job
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		j, err = start()
-		done <- err
-	}()
-	select {
-	case <-patience.Done():
-		return nil, whyEnded(patience)
-	case err := <-done:
-		return j, err
-	}
+	return stall.Await(patience, start)
 }
 
 // Join joins the MPI that the host program has started, on the ranks of one of

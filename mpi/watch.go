@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kernelc/kernelc/internal/base/backoff"
 	"github.com/kernelc/kernelc/internal/base/stall"
 )
 
@@ -47,10 +48,7 @@ type stopwatch struct{ last time.Time }
 // than was meant, which forgives a pause of the whole job, as when a scheduler suspends it.
 func (s *stopwatch) sleep(ctx context.Context, d time.Duration) time.Duration {
 	const mostLate = 300 * time.Millisecond
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
+	_ = backoff.Sleep(ctx, d) // the loop looks at ctx
 	previous := s.last
 	s.last = time.Now()
 	return min(s.last.Sub(previous), d+mostLate)

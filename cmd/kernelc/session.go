@@ -12,6 +12,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/config"
+	"github.com/kernelc/kernelc/internal/base/stall"
 )
 
 // session is one run of a command that needs a compiler, alone or as one rank.
@@ -100,7 +101,10 @@ func (s *session) readStdin(ctx context.Context, wanted bool) string {
 	var text []byte
 	if wanted && s.speaks() {
 		var err error
-		text, err = readAll(ctx, io.LimitReader(s.stdin, compiler.MaxSourceSize+1))
+		text, err = stall.Await(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(s.stdin, compiler.MaxSourceSize+1)) })
+		if err != nil && ctx.Err() == nil {
+			err = usagef("cannot read standard input: %w", err)
+		}
 		s.fail(err)
 	}
 	if s.job != nil {
@@ -110,26 +114,6 @@ func (s *session) readStdin(ctx context.Context, wanted bool) string {
 		s.fail(usagef("standard input is empty"))
 	}
 	return string(text)
-}
-
-// readAll gives up with its context, which a read from a terminal or pipe cannot.
-func readAll(ctx context.Context, r io.Reader) ([]byte, error) {
-	var data []byte
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		data, err = io.ReadAll(r)
-		done <- err
-	}()
-	select {
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	case err := <-done:
-		if err != nil {
-			return nil, usagef("cannot read standard input: %w", err)
-		}
-		return data, nil
-	}
 }
 
 // outcome is what became of a batch, in the whole job.

@@ -40,22 +40,23 @@ func decode[T any, M message[T]](data []byte) (v T, err error) {
 // merged decodes gathered messages and encodes what merge makes of them. If one
 // is damaged, so is the result: all who depend on it then stop together.
 func merged[In, Out any, I message[In], O message[Out]](parts [][]byte, merge func([]In) Out) []byte {
-	all, err := decodeAll[In, I](parts)
-	if err != nil {
+	all := decodeAll[In, I](parts)
+	if len(all) == 0 {
 		return nil
 	}
 	return encode[Out, O](merge(all))
 }
 
-func decodeAll[T any, M message[T]](parts [][]byte) ([]T, error) {
+// decodeAll returns nothing if one of the parts is damaged.
+func decodeAll[T any, M message[T]](parts [][]byte) []T {
 	all := make([]T, len(parts))
 	for i, part := range parts {
 		var err error
 		if all[i], err = decode[T, M](part); err != nil {
-			return nil, err
+			return nil
 		}
 	}
-	return all, nil
+	return all
 }
 
 // A network is a rank's communicators. Their first failure ends all use of them.
@@ -65,16 +66,15 @@ type network struct {
 	err         error
 }
 
-// gather returns what merge makes of all ranks' data on rank 0, and nil elsewhere.
-func (n *network) gather(c Comm, data []byte, merge func([][]byte) []byte) []byte {
-	if n.err != nil {
+// gather returns all ranks' data on rank 0, and nil elsewhere.
+func (n *network) gather(c Comm, data []byte) (parts [][]byte) {
+	if n.err == nil {
+		parts, n.err = c.Gather(n.ctx, data, 0)
+	}
+	if n.err != nil || c.Rank() != 0 {
 		return nil
 	}
-	var parts [][]byte
-	if parts, n.err = c.Gather(n.ctx, data, 0); n.err != nil || c.Rank() != 0 {
-		return nil
-	}
-	return merge(parts)
+	return parts
 }
 
 func (n *network) bcast(c Comm, data []byte) []byte {
@@ -84,17 +84,14 @@ func (n *network) bcast(c Comm, data []byte) []byte {
 	return data
 }
 
-// scatter gives each rank its part of what split returns on rank 0.
-func (n *network) scatter(c Comm, split func() [][]byte) (data []byte) {
-	if n.err != nil {
-		return nil
-	}
-	var parts [][]byte
+// scatter gives each rank its own of the parts that rank 0 has, or nothing if those are too few.
+func (n *network) scatter(c Comm, parts [][]byte) (data []byte) {
 	if c.Rank() == 0 {
-		parts = make([][]byte, c.Size())
-		copy(parts, split())
+		parts = append(parts, make([][]byte, c.Size()-len(parts))...)
 	}
-	data, n.err = c.Scatter(n.ctx, parts, 0)
+	if n.err == nil {
+		data, n.err = c.Scatter(n.ctx, parts, 0)
+	}
 	return data
 }
 
@@ -109,11 +106,9 @@ func receive[T any, M message[T]](n *network, data []byte) (v T) {
 // reduce gives every rank of the job the merge of all their values. finish
 // trims it on rank 0, before it is sent to all.
 func reduce[T any, M message[T]](n *network, v T, merge func([]T) T, finish func(T) T) T {
-	data := n.gather(n.node, encode[T, M](v), func(parts [][]byte) []byte { return merged[T, T, M, M](parts, merge) })
+	data := merged[T, T, M, M](n.gather(n.node, encode[T, M](v)), merge)
 	if n.roots != nil {
-		data = n.gather(n.roots, data, func(parts [][]byte) []byte {
-			return merged[T, T, M, M](parts, func(all []T) T { return finish(merge(all)) })
-		})
+		data = merged[T, T, M, M](n.gather(n.roots, data), func(all []T) T { return finish(merge(all)) })
 		data = n.bcast(n.roots, data)
 	}
 	return receive[T, M](n, n.bcast(n.node, data))

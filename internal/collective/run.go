@@ -5,17 +5,17 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kernelc/kernelc/internal/base/backoff"
+	"github.com/kernelc/kernelc/internal/base/stall"
 )
 
 // Run takes one rank through the protocol, and returns the job's tally. It fails
 // only if ranks cannot reach each other; the communicators are then unusable.
 func Run(ctx context.Context, m Member, w Worker) (Tally, error) {
-	graceful, stop := WithGrace(ctx, m.Grace)
+	// A cancelled rank must keep talking, since the others would wait for it.
+	graceful, stop := stall.Outlast(ctx, m.Grace)
 	defer stop()
 	r := &run{Member: m, worker: w, ctx: ctx, net: network{ctx: graceful, node: m.Node, roots: m.Roots}}
 	r.work, r.cancel = context.WithCancelCause(ctx)
@@ -25,17 +25,6 @@ func Run(ctx context.Context, m Member, w Worker) (Tally, error) {
 		return tally, errors.Join(errGaveUp, ctx.Err())
 	}
 	return tally, r.net.err
-}
-
-// WithGrace returns a context for talking to other ranks, which outlives ctx by
-// grace. A cancelled rank must keep talking, since the others would wait for it.
-func WithGrace(ctx context.Context, grace time.Duration) (graceful context.Context, stop func()) {
-	graceful, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	forget := context.AfterFunc(ctx, func() {
-		_ = backoff.Sleep(graceful, grace) // It fails only if stop has been called.
-		giveUp()
-	})
-	return graceful, func() { forget(); giveUp() }
 }
 
 // A run is one rank's state. Its stages do nothing once the network has failed.
@@ -115,9 +104,7 @@ func (r *run) shareJobInfo() JobInfo {
 }
 
 func (r *run) shareNodeInfo() {
-	data := r.net.gather(r.Node, encode(rankInfo{r.Sites, r.CacheDir, r.CPUs, r.wants}), func(parts [][]byte) []byte {
-		return merged(parts, mergeRanks)
-	})
+	data := merged(r.net.gather(r.Node, encode(rankInfo{r.Sites, r.CacheDir, r.CPUs, r.wants})), mergeRanks)
 	r.node = receive[nodeInfo](&r.net, r.net.bcast(r.Node, data))
 	r.products = make([][]byte, len(r.node.Tasks))
 	r.concurrency = r.worker.Concurrency(r.node.CPUs)
@@ -149,36 +136,29 @@ func (r *run) offers() map[ID][][]byte {
 			}
 		}
 	})
-	var all [][]byte
-	r.net.gather(r.Node, pack(mine), func(parts [][]byte) []byte { all = parts; return nil })
-	return r.route(all, func(yield func(leader int, id ID)) {
-		for _, nt := range r.node.Tasks {
-			yield(nt.Leader, nt.id())
-		}
-	})
+	leaders := map[ID][]int{}
+	for _, nt := range r.node.Tasks {
+		leaders[nt.id()] = []int{nt.Leader}
+	}
+	return r.route(r.net.gather(r.Node, pack(mine)), leaders)
 }
 
-// route has the node's root pass each product in bulks to the leaders that wanted
-// lists for its ID, and returns those for this rank.
-func (r *run) route(bulks [][]byte, wanted func(yield func(leader int, id ID))) map[ID][][]byte {
-	data := r.net.scatter(r.Node, func() [][]byte {
-		leaders := map[ID][]int{}
-		wanted(func(leader int, id ID) { leaders[id] = append(leaders[id], leader) })
-		tagged := make([][]taggedProduct, r.Node.Size())
-		for id, products := range unpack(func(id ID) bool { return leaders[id] != nil }, bulks...) {
-			for _, leader := range leaders[id] {
-				for _, product := range products {
-					tagged[leader] = append(tagged[leader], taggedProduct{id, product})
-				}
+// route has the node's root pass each product in bulks to the leaders that are
+// listed for its ID, and returns those for this rank.
+func (r *run) route(bulks [][]byte, leaders map[ID][]int) map[ID][][]byte {
+	tagged := make([][]taggedProduct, r.Node.Size())
+	for id, products := range unpack(func(id ID) bool { return leaders[id] != nil }, bulks...) {
+		for _, leader := range leaders[id] {
+			for _, product := range products {
+				tagged[leader] = append(tagged[leader], taggedProduct{id, product})
 			}
 		}
-		parts := make([][]byte, len(tagged))
-		for leader := range parts {
-			parts[leader] = pack(tagged[leader])
-		}
-		return parts
-	})
-	return unpack(func(ID) bool { return true }, data)
+	}
+	parts := make([][]byte, len(tagged))
+	for leader := range parts {
+		parts[leader] = pack(tagged[leader])
+	}
+	return unpack(func(ID) bool { return true }, r.net.scatter(r.Node, parts))
 }
 
 // lookUp returns the status of the tasks that this rank leads.
@@ -209,26 +189,19 @@ func (r *run) lookUp(ctx context.Context, offers map[ID][][]byte) (mine []taskSt
 }
 
 func (r *run) schedule(mine []taskStatus, perNode bool) nodeSchedule {
-	data := r.net.gather(r.Node, encode(nodeStatus{Tasks: mine}), func(parts [][]byte) []byte {
-		return merged(parts, func(all []nodeStatus) nodeStatus {
-			node := nodeStatus{DefaultLeader: r.node.DefaultLeader}
-			for _, n := range all {
-				node.Tasks = append(node.Tasks, n.Tasks...)
-			}
-			return node
-		})
+	data := merged(r.net.gather(r.Node, encode(nodeStatus{Tasks: mine})), func(all []nodeStatus) nodeStatus {
+		node := nodeStatus{DefaultLeader: r.node.DefaultLeader}
+		for _, n := range all {
+			node.Tasks = append(node.Tasks, n.Tasks...)
+		}
+		return node
 	})
 	if r.Roots != nil {
-		var answers [][]byte
-		r.net.gather(r.Roots, data, func(parts [][]byte) []byte {
-			if nodes, err := decodeAll[nodeStatus](parts); err == nil {
-				for _, sched := range schedule(nodes, perNode) {
-					answers = append(answers, encode(sched))
-				}
-			}
-			return nil
-		})
-		data = r.net.scatter(r.Roots, func() [][]byte { return answers })
+		var answers [][]byte // only rank 0 has any
+		for _, sched := range schedule(decodeAll[nodeStatus](r.net.gather(r.Roots, data)), perNode) {
+			answers = append(answers, encode(sched))
+		}
+		data = r.net.scatter(r.Roots, answers)
 	}
 	return receive[nodeSchedule](&r.net, r.net.bcast(r.Node, data))
 }
@@ -257,18 +230,18 @@ func (r *run) build(ctx context.Context, mine []assignment) (exports []taggedPro
 }
 
 func (r *run) exchange(exports []taggedProduct, node []assignment) map[ID][][]byte {
-	data := r.net.gather(r.Node, pack(exports), join)
+	data := join(r.net.gather(r.Node, pack(exports)))
 	var all [][]byte
 	if r.Roots != nil && r.net.err == nil {
 		all, r.net.err = r.Roots.Allgather(r.net.ctx, data)
 	}
-	return r.route(all, func(yield func(leader int, id ID)) {
-		for _, a := range node {
-			if a.Import {
-				yield(a.Leader, a.Group)
-			}
+	importers := map[ID][]int{}
+	for _, a := range node {
+		if a.Import {
+			importers[a.Group] = append(importers[a.Group], a.Leader)
 		}
-	})
+	}
+	return r.route(all, importers)
 }
 
 // verify leaves this rank with a product for each task that it leads. It builds one
@@ -294,7 +267,7 @@ func (r *run) deliver() []byte {
 	for i, product := range r.products {
 		mine = append(mine, taggedProduct{r.node.Tasks[i].id(), product})
 	}
-	return r.net.bcast(r.Node, r.net.gather(r.Node, pack(mine), join))
+	return r.net.bcast(r.Node, join(r.net.gather(r.Node, pack(mine))))
 }
 
 func (r *run) accept(ctx context.Context, mine []assignment, delivered []byte) {

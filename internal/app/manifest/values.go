@@ -26,9 +26,13 @@ func (r *reader) fail(n *document.Node, format string, args ...any) {
 }
 
 func (r *reader) common() kernel {
+	var backends []string
+	for _, b := range compiler.Backends() {
+		backends = append(backends, string(b))
+	}
 	return kernel{
 		archs:   r.archs(),
-		backend: compiler.Backend(r.choice("backend", "nvcc", "nvrtc")),
+		backend: compiler.Backend(r.choice("backend", backends...)),
 		emit:    compiler.Format(r.choice("emit", "cubin", "ptx", "fatbin", "ltoir")),
 		include: r.list("include"),
 		options: r.options(),

@@ -5,6 +5,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/kernelc/kernelc/internal/base/backoff"
 )
 
 // Attempts is the most that one request gets. If one attempt in ten fails, one
@@ -38,10 +40,5 @@ func (b *Backoff) Wait(ctx context.Context, atLeast time.Duration) bool {
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < pause {
 		return false
 	}
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return backoff.Sleep(ctx, pause) == nil
 }

@@ -82,6 +82,28 @@ func (x *Explainer) Brief(ctx context.Context, misses []Miss) string {
 	return fmt.Sprintf("since entry %.12s, %s; ", best.Nearest.Key, Summary(best.Changes[:min(len(best.Changes), maxChanges)]))
 }
 
+// Closest chooses among a request's misses, one for each back end, that which had a similar entry, if any did.
+func Closest(misses []Miss) Miss {
+	m := misses[0]
+	for _, next := range misses[1:] {
+		if len(next.Found.TooNew) > 0 || m.Found.Miss == entry.New {
+			m = next
+		}
+	}
+	return m
+}
+
+// Remedy says what to do about a miss when compiling is off.
+func (x *Explainer) Remedy(ctx context.Context, misses []Miss) string {
+	m := Closest(misses)
+	if len(m.Found.TooNew) == 0 {
+		return x.Brief(ctx, misses) + "warm it or import a bundle that has it"
+	}
+	driver := m.Want.Driver()
+	return fmt.Sprintf("it is there for CUDA %s, which this driver for CUDA %d.%d cannot load; warm it with an older toolkit",
+		strings.Join(m.Found.TooNewVersions(), " and "), driver/1000, driver%1000/10)
+}
+
 func (x *Explainer) explain(ctx context.Context, m Miss, tiers []*store.Tier) *Explanation {
 	best := nearest(ctx, m.Query, tiers)
 	first := x.notStored(ctx, m.Query)

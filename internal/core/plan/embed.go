@@ -11,31 +11,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/source/cpp"
 )
 
-// Inline returns a request without FS, which has in Source and Headers those
+// inline returns a request without FS, which has in Source and Headers those
 // files of it that the source could include. The others stay out of the key.
-func Inline(req Request) (Request, error) {
-	if req.FS == nil {
-		return req, nil
-	}
-	req, err := inline(req)
-	if err != nil {
-		return req, errs.Invalid(err)
-	}
-	return req, nil
-}
-
-func inline(req Request) (Request, error) {
+func inline(req Request, parsed cmdline.List) (Request, error) {
 	e := &embedded{fsys: req.FS, given: req.Headers, taken: map[string]string{}, home: ".", strayed: len(req.Headers) > 0}
 	file := path.Clean(req.File)
 	if req.File != "" {
-		if req.Source != "" {
-			return req, fmt.Errorf("the request has both a source and the file %s", req.File)
-		}
 		text, err := e.read(file)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = fmt.Errorf("%w in the request's FS, whose paths begin as those of its go:embed line do", err)
@@ -45,7 +30,6 @@ func inline(req Request) (Request, error) {
 		}
 		req.Source, req.File, req.Name, e.home = text+"\n", "", cmp.Or(req.Name, path.Base(file)), path.Dir(file)
 	}
-	parsed, _ := cmdline.Parse(req.Options) // planning reports an incomplete option
 	options := parsed.Split()
 	roots := []cpp.File[string]{
 		{ID: "", Unit: cpp.Defines(slices.Concat(req.Defines, options.Defines, parsed.HostDefines()))},

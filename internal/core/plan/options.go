@@ -19,36 +19,41 @@ const maxOptionFiles = 64
 // gatherOptions takes options from all the places that they come from, in the
 // order in which nvcc would see them. Options files are read now, so that the key
 // holds what the compiler gets.
-func gatherOptions(req Request, backend Backend) (all cmdline.Options, readFiles bool, err error) {
+func (d *Draft) gatherOptions(backend Backend) (all cmdline.Options, readFiles bool, err error) {
 	files := 0
 	read := func(_ cmdline.Option, name string) ([]string, error) {
 		files++
 		if files > maxOptionFiles {
 			return nil, fmt.Errorf("more than %d options files; does %s name itself?", maxOptionFiles, name)
 		}
-		return readOptions(req.Dir, name)
+		return readOptions(d.Dir, name)
 	}
-	before, beforeErr := backend.Before.words()
-	after, afterErr := backend.After.words()
+	before, beforeErr := backend.Before.options()
+	after, afterErr := backend.After.options()
 	if err := cmp.Or(beforeErr, afterErr); err != nil {
 		return all, false, err
 	}
-	var lists [3]cmdline.List
-	for i, words := range [...][]string{before, req.Options, after} {
-		if lists[i], err = cmdline.Parse(words); err != nil {
-			return all, false, err
-		}
+	lists := [...]cmdline.List{before, d.options, after}
+	for i := range lists {
 		if lists[i], err = lists[i].Expand(read); err != nil {
 			return all, false, err
 		}
 	}
 	all.Add(lists[0])
-	all.Include, all.Defines = append(all.Include, req.Include...), append(all.Defines, req.Defines...)
+	all.Include, all.Defines = append(all.Include, d.Include...), append(all.Defines, d.Defines...)
 	all.Add(lists[1])
 	all.Add(lists[2])
 	// Only the order among definitions of one macro means anything.
 	slices.SortStableFunc(all.Defines, func(a, b string) int { return strings.Compare(cmdline.MacroName(a), cmdline.MacroName(b)) })
 	return all, files > 0, nil
+}
+
+func (v Variable) options() (cmdline.List, error) {
+	words, err := v.words()
+	if err != nil {
+		return nil, err
+	}
+	return cmdline.Parse(words)
 }
 
 func (v Variable) words() ([]string, error) {

@@ -98,28 +98,38 @@ func (pl *Planner) Candidates(req Request) (names []string) {
 
 // A Draft is a request whose source has been read, which for a pipe can happen only once.
 type Draft struct {
+	// Request has the files of its FS in Source and Headers.
+	Request
 	planner *Planner
-	req     Request
 	job     cuda.Job
+	// options are Request.Options, parsed. badOption says that the last one is incomplete.
+	options   cmdline.List
+	badOption error
 }
 
 // Read begins the plans of a request.
 func (pl *Planner) Read(req Request) (d Draft, err error) {
-	if req, err = Inline(req); err != nil {
-		return d, err
+	d = Draft{Request: req, planner: pl}
+	d.options, d.badOption = cmdline.Parse(req.Options)
+	switch {
+	case req.Source == "" && req.File == "":
+		err = errors.New("the request has neither a source nor a file")
+	case req.Source != "" && req.File != "":
+		err = fmt.Errorf("the request has both a source and the file %s", req.File)
+	case req.FS != nil:
+		d.Request, err = inline(req, d.options)
 	}
-	job, err := readSource(req)
-	if err != nil {
-		return d, errs.Invalid(err)
+	if err == nil {
+		d.job, err = readSource(d.Request)
 	}
-	return Draft{pl, req, job}, nil
+	return d, errs.Invalid(err)
 }
 
 // Plans returns the request's plan for each of some back ends.
-func (d Draft) Plans(backends ...string) (plans []*Plan, err error) {
+func (d *Draft) Plans(backends ...string) (plans []*Plan, err error) {
 	for _, backend := range backends {
-		p := &Plan{Backend: backend, Label: cmp.Or(d.req.Name, d.job.Name), Job: d.job}
-		if err := d.planner.fill(p, d.req); err != nil {
+		p := &Plan{Backend: backend, Label: cmp.Or(d.Name, d.job.Name), Job: d.job}
+		if err := d.fill(p); err != nil {
 			return nil, errs.Invalid(fmt.Errorf("%s: %w", p.Label, err))
 		}
 		plans = append(plans, p)
@@ -128,27 +138,28 @@ func (d Draft) Plans(backends ...string) (plans []*Plan, err error) {
 }
 
 // fill completes a plan whose job holds only the request's texts.
-func (pl *Planner) fill(p *Plan, req Request) error {
+func (d *Draft) fill(p *Plan) error {
+	pl := d.planner
 	backend, err := pl.Backend(p.Backend)
-	if err != nil {
+	if err := cmp.Or(err, d.badOption); err != nil {
 		return err
 	}
 	job := &p.Job
-	job.Format, job.Names = cmp.Or(req.Emit, cuda.Cubin), slices.Clone(req.Names)
-	options, readFiles, err := gatherOptions(req, backend)
+	job.Format, job.Names = cmp.Or(d.Emit, cuda.Cubin), slices.Clone(d.Names)
+	options, readFiles, err := d.gatherOptions(backend)
 	if err != nil {
 		return err
 	}
 	job.Include, job.SystemInclude, job.Defines, job.Forced = options.Include, options.SystemInclude, options.Defines, options.Forced
 	job.Options, p.Options, p.ReadOptions = options.Rest.Words(), options.Rest, readFiles
-	if job.Archs, err = targets(req.Arch, options.Archs, job.Format); err != nil {
+	if job.Archs, err = targets(d.Arch, options.Archs, job.Format); err != nil {
 		return err
 	}
 	if err := pl.check(p, backend); err != nil {
 		return err
 	}
 	if p.needsDir(backend.Dirs) {
-		if job.Dir, err = paths.AsCompiled(req.Dir); err != nil {
+		if job.Dir, err = paths.AsCompiled(d.Dir); err != nil {
 			return err
 		}
 	}

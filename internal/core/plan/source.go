@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -21,12 +20,7 @@ const MaxSourceSize = 256 << 20
 // readSource returns a job with the request's texts.
 func readSource(req Request) (cuda.Job, error) {
 	job := cuda.Job{Name: cmp.Or(req.Name, "kernel.cu"), Source: []byte(req.Source)}
-	switch {
-	case req.Source == "" && req.File == "":
-		return job, errors.New("the request has neither a source nor a file")
-	case req.Source != "" && req.File != "":
-		return job, fmt.Errorf("the request has both a source and the file %s", req.File)
-	case req.File != "":
+	if req.File != "" {
 		text, regular, err := readFile(req.Dir, req.File)
 		if err != nil {
 			return job, err

@@ -81,7 +81,7 @@ func (w *worker) LookUp(ctx context.Context, t collective.Task, offers [][]byte)
 			return toolchain, w.failure(ctx, t, err)
 		}
 		if found := w.Store.FindNear(ctx, &q.Want); found.Entry != nil {
-			w.Pipeline.CountHit(found.Origin)
+			w.Store.Count(store.Hits, found.Origin)
 			return found.Toolchain, w.success(p, found)
 		}
 		if e, offer := w.bestOffer(ctx, q, offers); e != nil {

@@ -36,7 +36,6 @@ type Pipeline interface {
 	Join(backend string)
 	// Grant has later requests for p answered with e, without a look at the toolchain.
 	Grant(p *plan.Plan, e *entry.Entry)
-	CountHit(origin string)
 }
 
 // A Call is what one rank brings to a collective call.

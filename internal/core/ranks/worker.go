@@ -139,7 +139,7 @@ func (w *worker) accept(ctx context.Context, task collective.ID, got *product) (
 		if w.judge(context.WithoutCancel(ctx), q, found.Entry).Entry != nil {
 			if got.rank != w.rank {
 				found.Origin = store.Peer
-				w.Pipeline.CountHit(store.Peer)
+				w.Store.Count(store.Hits, store.Peer)
 			}
 			w.Pipeline.Grant(q.Plan, found.Entry)
 			return q.Plan, found, nil

@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"time"
+
+	"github.com/kernelc/kernelc/internal/base/stall"
 )
 
 // A caller whose context has ended still waits so long for a publish and for an
@@ -13,16 +15,9 @@ const (
 	unlockGrace  = 250 * time.Millisecond
 )
 
-// outlast returns a context that ends a grace period after ctx does.
-func outlast(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
-	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
-	return late, func() { stop(); cancel() }
-}
-
 // unlockWithin calls unlock, but leaves it to finish alone once ctx has ended.
 func unlockWithin(ctx context.Context, unlock func()) {
-	ctx, cancel := outlast(ctx, unlockGrace)
+	ctx, cancel := stall.Outlast(ctx, unlockGrace)
 	defer cancel()
 	go func() {
 		defer cancel()

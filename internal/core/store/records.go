@@ -2,8 +2,13 @@ package store
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"iter"
+	"path/filepath"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/internal/core/entry"
@@ -18,6 +23,38 @@ type Record struct {
 // Dirs returns those tiers that are directories.
 func Dirs(tiers []*Tier) []*Tier {
 	return slices.DeleteFunc(slices.Clone(tiers), func(t *Tier) bool { return t.Dir == nil })
+}
+
+// CheckDirs refuses two tiers with one name on one directory.
+func CheckDirs(tiers []*Tier) error {
+	for i, t := range tiers {
+		for _, other := range tiers[:i] {
+			if t.Name != other.Name || t.path == "" || other.path == "" {
+				continue
+			}
+			if path := resolve(t.path); path == resolve(other.path) && !unwritable(path) {
+				return fmt.Errorf("two tiers are named %q and lie in %s; remove one of them", t.Name, path)
+			}
+		}
+	}
+	return nil
+}
+
+// resolve follows the symbolic links in as much of an absolute path as exists.
+func resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(resolve(parent), filepath.Base(path))
+	}
+	return path
+}
+
+// unwritable reports whether a directory exists, but can hold no locks.
+func unwritable(dir string) bool {
+	err := unix.Access(dir, unix.W_OK)
+	return errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES)
 }
 
 // Records yields the records of those tiers that are directories.

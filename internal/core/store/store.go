@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
@@ -35,6 +36,7 @@ type Store struct {
 	Log       *slog.Logger
 
 	flights flights
+	counters
 }
 
 // Tiers returns all tiers but memory, the nearest first.
@@ -141,7 +143,7 @@ func Publish(ctx context.Context, e *entry.Entry, tiers ...*Tier) (tooLarge stri
 	if e.NotStored != "" {
 		return ""
 	}
-	ctx, cancel := outlast(ctx, publishGrace)
+	ctx, cancel := stall.Outlast(ctx, publishGrace)
 	defer cancel()
 	for _, t := range tiers {
 		if errors.Is(t.add(ctx, e), cache.ErrTooLarge) && t.Dir != nil {

@@ -37,6 +37,7 @@ type Tier struct {
 	Limits cache.DirConfig
 	Owned  bool
 
+	path string // of any store that is a directory, also one of Config.Tiers
 	records
 }
 
@@ -53,7 +54,11 @@ type records interface {
 
 // NewTier returns the tier in a store. It warns of the store's faults on log.
 func NewTier(name string, s cache.Store, log *slog.Logger) *Tier {
-	return &Tier{Name: name, records: encoded{cache.NewTier(name, s, log)}}
+	t := &Tier{Name: name, records: encoded{cache.NewTier(name, s, log)}}
+	if dir, ok := s.(*cache.Dir); ok {
+		t.path = dir.Path()
+	}
+	return t
 }
 
 // NewDirTier returns the tier in a directory.
