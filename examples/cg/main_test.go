@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -17,14 +16,7 @@ import (
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
-// TestMain lets the test binary serve as the program.
-func TestMain(m *testing.M) {
-	if os.Getenv("EXAMPLE_MAIN") == "" {
-		m.Run()
-		return
-	}
-	main()
-}
+func TestMain(m *testing.M) { testenv.ExampleMain(m, main) }
 
 // standIn returns the environment for a GPU that runs the kernels of a size, changed by edits.
 func standIn(t *testing.T, size int, edits ...string) []string {
@@ -41,19 +33,12 @@ func standIn(t *testing.T, size int, edits ...string) []string {
 	}
 	fake := fakecuda.New(t, fakecuda.Config{})
 	fake.Emulate(t, source.String(), entries...)
-	return append(fake.Env(), "EXAMPLE_MAIN=1", "KERNELC_CACHE_DIR="+t.TempDir(), "XDG_CONFIG_HOME="+t.TempDir(), "KERNELC_NVRTC="+testenv.NVRTC(t))
-}
-
-func alone(t *testing.T, env []string, args ...string) (string, error) {
-	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
-	cmd.Env = append(os.Environ(), env...)
-	out, err := cmd.CombinedOutput()
-	return string(out), err
+	return append(fake.Env(), testenv.ExampleEnv(t)...)
 }
 
 func TestOneRankAndSeveralReachTheSameSolution(t *testing.T) {
 	env := standIn(t, 13)
-	out, err := alone(t, env, "-size=13", "-solves=2")
+	out, err := testenv.RunExample(t, env, "-size=13", "-solves=2")
 	require.NoError(t, err, out)
 	progress := regexp.MustCompile(`^correct: size 13, ranks 1, (iterations \d+, residual \d\.\d)`).FindStringSubmatch(out)
 	require.NotNil(t, progress, out)
@@ -62,19 +47,19 @@ func TestOneRankAndSeveralReachTheSameSolution(t *testing.T) {
 	require.Zero(t, r.ExitCode, r)
 	assert.Contains(t, r.Stdout, "correct: size 13, ranks 3, "+progress[1])
 
-	out, err = alone(t, env, "-size=13", "-iterations=5")
+	out, err = testenv.RunExample(t, env, "-size=13", "-iterations=5")
 	require.NoError(t, err, out)
 	assert.Contains(t, out, "correct so far: size 13, ranks 1, iterations 10,")
 }
 
 func TestAnExactSolutionSurvivesFurtherIterations(t *testing.T) {
-	out, err := alone(t, standIn(t, 1), "-size=1")
+	out, err := testenv.RunExample(t, standIn(t, 1), "-size=1")
 	require.NoError(t, err, out)
 	assert.Contains(t, out, "correct: size 1,")
 }
 
 func TestWrongNumbersAreNoticed(t *testing.T) {
-	out, err := alone(t, standIn(t, 5, "6 * *at", "6.000001 * *at"), "-size=5")
+	out, err := testenv.RunExample(t, standIn(t, 5, "6 * *at", "6.000001 * *at"), "-size=5")
 	require.Error(t, err)
 	assert.Contains(t, out, "the CPU finds a residual")
 }

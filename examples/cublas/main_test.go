@@ -1,11 +1,9 @@
 package main
 
 import (
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,24 +15,13 @@ import (
 	"github.com/kernelc/kernelc/launch"
 )
 
-// TestMain lets the test binary serve as the program.
-func TestMain(m *testing.M) {
-	if os.Getenv("EXAMPLE_MAIN") == "" {
-		m.Run()
-		return
-	}
-	main()
-}
+func TestMain(m *testing.M) { testenv.ExampleMain(m, main) }
 
 func TestTheProductIsRight(t *testing.T) {
 	run := func(t *testing.T, env ...string) {
-		cmd := exec.CommandContext(t.Context(), os.Args[0])
-		cmd.Env = slices.Concat(os.Environ(), env, []string{
-			"EXAMPLE_MAIN=1", "KERNELC_CACHE_DIR=" + t.TempDir(), "XDG_CONFIG_HOME=" + t.TempDir(), "KERNELC_NVRTC=" + testenv.NVRTC(t),
-		})
-		out, err := cmd.CombinedOutput()
+		out, err := testenv.RunExample(t, append(env, testenv.ExampleEnv(t)...))
 		require.NoError(t, err, "%s", out)
-		assert.Contains(t, string(out), "correct")
+		assert.Contains(t, out, "correct")
 	}
 	t.Run("stand-in", func(t *testing.T) {
 		fake := fakecuda.New(t, fakecuda.Config{})

@@ -17,19 +17,11 @@ import (
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
-// TestMain lets the test binary serve as the program.
-func TestMain(m *testing.M) {
-	if os.Getenv("EXAMPLE_MAIN") == "" {
-		m.Run()
-		return
-	}
-	main()
-}
+func TestMain(m *testing.M) { testenv.ExampleMain(m, main) }
 
 // heat returns a function that runs jobs which share a cache.
 func heat(t *testing.T, env ...string) func(job mpitest.Job, args ...string) mpitest.Result {
-	env = append(env, "EXAMPLE_MAIN=1", "KERNELC_CACHE_DIR="+t.TempDir(), "XDG_CONFIG_HOME="+t.TempDir(),
-		"KERNELC_NVCC="+testenv.NVCC(t), "KERNELC_NVRTC="+testenv.NVRTC(t))
+	env = append(env, testenv.ExampleEnv(t)...)
 	return func(job mpitest.Job, args ...string) mpitest.Result {
 		job.Env = append(job.Env, env...)
 		return mpitest.Default(t).Run(t, job, append([]string{os.Args[0], "-size=37", "-steps=15"}, args...)...)

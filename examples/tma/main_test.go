@@ -1,9 +1,6 @@
 package main
 
 import (
-	"os"
-	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,14 +13,7 @@ import (
 	"github.com/kernelc/kernelc/launch"
 )
 
-// TestMain lets the test binary serve as the program.
-func TestMain(m *testing.M) {
-	if os.Getenv("EXAMPLE_MAIN") == "" {
-		m.Run()
-		return
-	}
-	main()
-}
+func TestMain(m *testing.M) { testenv.ExampleMain(m, main) }
 
 // hostLoad does what load.cuh does, with the stand-in driver's descriptor.
 const hostLoad = `void load_box(void* box, unsigned bytes, const TensorMap* map, int x, int y) {
@@ -38,13 +28,9 @@ const hostLoad = `void load_box(void* box, unsigned bytes, const TensorMap* map,
 
 func TestTheStencilIsRight(t *testing.T) {
 	run := func(t *testing.T, env ...string) {
-		cmd := exec.CommandContext(t.Context(), os.Args[0])
-		cmd.Env = slices.Concat(os.Environ(), env, []string{
-			"EXAMPLE_MAIN=1", "KERNELC_CACHE_DIR=" + t.TempDir(), "XDG_CONFIG_HOME=" + t.TempDir(), "KERNELC_NVCC=" + testenv.NVCC(t),
-		})
-		out, err := cmd.CombinedOutput()
+		out, err := testenv.RunExample(t, append(env, testenv.ExampleEnv(t)...))
 		require.NoError(t, err, "%s", out)
-		assert.Contains(t, string(out), "correct")
+		assert.Contains(t, out, "correct")
 	}
 	t.Run("stand-in", func(t *testing.T) {
 		source, err := kernels.ReadFile("kernels/laplace.cu")
