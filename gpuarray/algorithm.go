@@ -2,13 +2,11 @@ package gpuarray
 
 import (
 	"crypto/sha256"
-	"embed"
 	"errors"
 	"fmt"
 	"math/bits"
 	"strings"
 
-	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/launch"
 )
 
@@ -23,38 +21,6 @@ const (
 	OpNormal    Op = "normal"
 	OpCopyBox   Op = "copy_box"
 )
-
-// algorithm generates the program of one of the operations above.
-func (op Op) algorithm(name string, t dtype) (*program, error) {
-	switch op {
-	case OpArgMin, OpArgMax:
-		return argExtremeProgram(name, t, op)
-	case OpCumSum:
-		return scanProgram(ScanSpec{Name: name, Combine: "a + b", Neutral: "0"}, t, t.sum)
-	case OpSort, OpSortByKey:
-		return sortProgram(name, t, op == OpSortByKey)
-	case OpUniform, OpNormal:
-		return randomProgram(name, t, op == OpNormal)
-	case OpCopyBox:
-		return boxProgram(name, t), nil
-	}
-	return nil, fmt.Errorf("%w: there is no operation %q", compiler.ErrInvalid, op)
-}
-
-//go:embed cuda/tickets.cuh cuda/scan.cuh cuda/sort.cuh cuda/random.cuh cuda/box.cuh
-var algorithmSources embed.FS
-
-// cudaSource returns the text of embedded headers.
-func cudaSource(names ...string) (text string) {
-	for _, name := range names {
-		data, err := algorithmSources.ReadFile("cuda/" + name)
-		if err != nil {
-			panic(err) // unreachable: the names are constants
-		}
-		text += string(data)
-	}
-	return text
-}
 
 // An entry is a kernel that hands its parameters to a function in a header.
 type entry struct {

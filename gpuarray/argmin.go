@@ -27,7 +27,7 @@ func (a *Array[T]) ArgMaxInto(ctx context.Context, dst *Array[int64]) error {
 }
 
 func (a *Array[T]) argExtreme(ctx context.Context, op Op) (int, error) {
-	p, err := a.programUnlessEmpty(op)
+	p, err := a.program(op)
 	if err != nil {
 		return 0, err
 	}
@@ -36,18 +36,11 @@ func (a *Array[T]) argExtreme(ctx context.Context, op Op) (int, error) {
 }
 
 func (a *Array[T]) argExtremeInto(ctx context.Context, op Op, dst *Array[int64]) error {
-	p, err := a.programUnlessEmpty(op)
+	p, err := a.program(op)
 	if err != nil {
 		return err
 	}
 	return reduceInto(ctx, p, dst, a, a)
-}
-
-func (a *Array[T]) programUnlessEmpty(op Op) (*program, error) {
-	if a.Len() == 0 {
-		return nil, fmt.Errorf("%s: %w", op, ErrEmpty)
-	}
-	return a.program(op)
 }
 
 // The index breaks every tie, which makes better commutative.

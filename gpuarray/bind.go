@@ -146,20 +146,16 @@ func (b *binding) layTiles(memories []*launch.Memory) {
 
 // edgeBlocks returns how many blocks have a thread for each element outside the tiles.
 func (b *binding) edgeBlocks() int {
-	return (int(b.plan.n) - int(b.plan.tiles)*b.shape.tile() + b.shape.threads - 1) / b.shape.threads
-}
-
-func (b *binding) config(blocks int) launch.Config {
-	return launch.Config{Grid: launch.Dim{X: blocks}, Block: launch.Dim{X: b.shape.threads}, Stream: b.stream}
+	return ceilDiv(int(b.plan.n)-int(b.plan.tiles)*b.shape.tile(), b.shape.threads)
 }
 
 // launch queues the main kernel, whose outputs come between the plan and the arguments.
 func (b *binding) launch(k *kernels, blocks int, outputs ...any) error {
-	kernel := k.shifted
+	suffix := shiftedSuffix
 	if b.aligned {
-		kernel = k.aligned
+		suffix = ""
 	}
-	return kernel.Launch(b.config(blocks), slices.Concat([]any{b.plan}, outputs, b.args)...)
+	return k.entries[suffix].Launch(grid(b.stream, blocks, b.shape.threads), slices.Concat([]any{b.plan}, outputs, b.args)...)
 }
 
 // ordered makes what work queues in s count as queued in the other streams too.

@@ -34,18 +34,14 @@ func (a *Array[T]) CopyBox(ctx context.Context, to Box, src *Array[T], from Box)
 	if err := checkBoxes(to, a.memory, from, src.memory, sizeOf[T]()); err != nil {
 		return fmt.Errorf("%s: %w", OpCopyBox, err)
 	}
-	p, err := a.program(OpCopyBox)
-	if err != nil {
-		return err
-	}
 	s, size := a.memory.Stream(), in3D(to.Size, 1)
 	n := size[0] * size[1] * size[2]
-	k, err := a.engine.kernels(ctx, p, s.Device())
+	k, err := a.kernels(ctx, OpCopyBox)
 	if err != nil || n == 0 {
 		return err
 	}
 	return ordered(s, others, func() error {
-		return k.entries[0].Launch(grid(s, ceilDiv(n, blockThreads), blockThreads), int64(n), size[1], size[2], a, to.strides(), src, from.strides())
+		return k.entries[""].Launch(grid(s, ceilDiv(n, blockThreads), blockThreads), int64(n), size[1], size[2], a, to.strides(), src, from.strides())
 	})
 }
 

@@ -45,7 +45,7 @@ func (op Op) program(t dtype) (*program, error) {
 	expand := strings.NewReplacer("$T", t.name, "$S", t.sum, "$W", t.wide).Replace
 	sum, _ := dtypeNamed(t.sum)
 	extreme := func(less string) (*program, error) {
-		if strings.HasPrefix(t.name, "complex") {
+		if t.isComplex() {
 			return nil, fmt.Errorf("%w: complex numbers have no %s", compiler.ErrInvalid, op)
 		}
 		compared := t
@@ -70,8 +70,18 @@ func (op Op) program(t dtype) (*program, error) {
 		return extreme("a < b")
 	case OpMax:
 		return extreme("a > b")
+	case OpArgMin, OpArgMax:
+		return argExtremeProgram(name, t, op)
+	case OpCumSum:
+		return scanProgram(ScanSpec{Name: name, Combine: "a + b", Neutral: "0"}, t, t.sum)
+	case OpSort, OpSortByKey:
+		return sortProgram(name, t, op == OpSortByKey)
+	case OpUniform, OpNormal:
+		return randomProgram(name, t, op == OpNormal)
+	case OpCopyBox:
+		return boxProgram(name, t), nil
 	}
-	return op.algorithm(name, t)
+	return nil, fmt.Errorf("%w: there is no operation %q", compiler.ErrInvalid, op)
 }
 
 // builtin is the key under which an engine keeps a generated program.
@@ -81,6 +91,9 @@ type builtin struct {
 }
 
 func (a *Array[T]) program(op Op) (*program, error) {
+	if (op == OpMin || op == OpMax || op == OpArgMin || op == OpArgMax) && a.Len() == 0 {
+		return nil, fmt.Errorf("%s: %w", op, ErrEmpty)
+	}
 	key := builtin{op, reflect.TypeFor[T]()}
 	if p, ok := a.engine.builtins.Load(key); ok {
 		return p.(*program), nil
@@ -90,6 +103,15 @@ func (a *Array[T]) program(op Op) (*program, error) {
 		a.engine.builtins.Store(key, p)
 	}
 	return p, err
+}
+
+// kernels returns the entry points of a built-in kernel, on the array's device.
+func (a *Array[T]) kernels(ctx context.Context, op Op) (*kernels, error) {
+	p, err := a.program(op)
+	if err != nil {
+		return nil, err
+	}
+	return a.engine.kernels(ctx, p, a.memory.Stream().Device())
 }
 
 func (a *Array[T]) run(ctx context.Context, op Op, args ...any) error {
@@ -134,17 +156,10 @@ func (a *Array[T]) Dot(ctx context.Context, b *Array[T]) (T, error) {
 }
 
 // Min returns the least element, or NaN if there is one. It fails for complex numbers.
-func (a *Array[T]) Min(ctx context.Context) (T, error) { return a.extreme(ctx, OpMin) }
+func (a *Array[T]) Min(ctx context.Context) (T, error) { return a.reduce(ctx, OpMin, a, a) }
 
 // Max returns the greatest element, or NaN if there is one. It fails for complex numbers.
-func (a *Array[T]) Max(ctx context.Context) (T, error) { return a.extreme(ctx, OpMax) }
-
-func (a *Array[T]) extreme(ctx context.Context, op Op) (T, error) {
-	if a.Len() == 0 {
-		return 0, fmt.Errorf("%s: %w", op, ErrEmpty)
-	}
-	return a.reduce(ctx, op, a, a)
-}
+func (a *Array[T]) Max(ctx context.Context) (T, error) { return a.reduce(ctx, OpMax, a, a) }
 
 // SumInto queues writing what Sum returns to dst, an array of one element.
 func (a *Array[T]) SumInto(ctx context.Context, dst *Array[T]) error {
@@ -158,17 +173,10 @@ func (a *Array[T]) DotInto(ctx context.Context, dst, b *Array[T]) error {
 
 // MinInto queues writing what Min returns to dst, an array of one element.
 func (a *Array[T]) MinInto(ctx context.Context, dst *Array[T]) error {
-	return a.extremeInto(ctx, OpMin, dst)
+	return a.reduceInto(ctx, OpMin, dst, a, a)
 }
 
 // MaxInto queues writing what Max returns to dst, an array of one element.
 func (a *Array[T]) MaxInto(ctx context.Context, dst *Array[T]) error {
-	return a.extremeInto(ctx, OpMax, dst)
-}
-
-func (a *Array[T]) extremeInto(ctx context.Context, op Op, dst *Array[T]) error {
-	if a.Len() == 0 {
-		return fmt.Errorf("%s: %w", op, ErrEmpty)
-	}
-	return a.reduceInto(ctx, op, dst, a, a)
+	return a.reduceInto(ctx, OpMax, dst, a, a)
 }

@@ -16,9 +16,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 	"github.com/kernelc/kernelc/launch"
 	"github.com/kernelc/kernelc/nvrtc"
 )
@@ -43,10 +46,8 @@ type placed struct {
 
 // kernels are the entry points of a loaded program.
 type kernels struct {
-	aligned, shifted, finish *launch.Kernel
-	resident                 int // blocks that the device runs at once
-
-	entries []*launch.Kernel // one for each of the program's suffixes
+	entries  map[string]*launch.Kernel // by the program's suffixes
+	resident int                       // blocks of a reduction that the device runs at once
 }
 
 // NewEngine returns an engine that compiles with c.
@@ -83,7 +84,7 @@ func (e *Engine) kernels(ctx context.Context, p *program, d *launch.Device) (*ke
 		return k, nil
 	}
 	// Callers that race to here share one compile inside the compiler.
-	artifact, err := e.compileWithCUB(ctx, p.request(d.Arch))
+	artifact, err := e.compile(ctx, p.request(d.Arch))
 	if err != nil {
 		return nil, err
 	}
@@ -107,45 +108,50 @@ func (e *Engine) kernels(ctx context.Context, p *program, d *launch.Device) (*ke
 	return k, nil
 }
 
-// compile turns to nvcc where there is no NVRTC, but not where one is named wrongly or broken.
+// compile turns to the other back ends where the request's own is not installed,
+// is too old for the source, or has no entry and may not compile. One that is
+// named wrongly or is broken is an error.
 func (e *Engine) compile(ctx context.Context, req compiler.Request) (*compiler.Artifact, error) {
 	artifact, err := e.compiler.Compile(ctx, req)
-	if !errors.Is(err, nvrtc.ErrNotFound) && !errors.Is(err, compiler.ErrNotCached) {
+	if tooOld := e.tooOldForCUB(ctx, req, err); tooOld != nil {
+		err = tooOld
+	} else if !errors.Is(err, nvrtc.ErrNotFound) && !errors.Is(err, compiler.ErrNotCached) {
 		return artifact, err
 	}
-	req.Backend = compiler.NVCC
-	artifact, second := e.compiler.Compile(ctx, req)
-	if _, lacking := errors.AsType[*compiler.ToolchainError](second); lacking {
-		return nil, errors.Join(err, second)
+	for _, req.Backend = range slices.DeleteFunc(compiler.Backends(), func(b compiler.Backend) bool { return b == req.Backend }) {
+		artifact, next := e.compiler.Compile(ctx, req)
+		if _, lacking := errors.AsType[*compiler.ToolchainError](next); lacking {
+			err = errors.Join(err, next)
+		} else if !errors.Is(next, compiler.ErrNotCached) { // err explains the miss under the usual back end
+			return artifact, next
+		}
 	}
-	if errors.Is(second, compiler.ErrNotCached) {
-		return nil, err // which explains the miss under the usual back end
+	return nil, err
+}
+
+// tooOldForCUB returns an error if that is why a compile failed. It asks for the
+// version only after a failure, since asking loads the library, which a hit must not do.
+func (e *Engine) tooOldForCUB(ctx context.Context, req compiler.Request, failure error) error {
+	if _, refused := errors.AsType[*compiler.CompileError](failure); !refused || !strings.HasPrefix(req.Source, "#include <cub/") {
+		return nil
 	}
-	return artifact, second
+	if tc, err := e.compiler.Toolchain(ctx, req.Backend); err == nil && toolkit.CompareVersions(tc.Version, "12.6") < 0 {
+		return fmt.Errorf("%s uses CUB, which needs nvcc or NVRTC 12.6 or later, and this NVRTC is %s", req.Name, tc.Version)
+	}
+	return nil
 }
 
 func entryPoints(module *launch.Module, p *program, d *launch.Device) (k *kernels, err error) {
-	k = &kernels{entries: make([]*launch.Kernel, len(p.suffixes))}
-	for i, suffix := range p.suffixes {
-		if k.entries[i], err = module.Kernel(p.symbol + suffix); err != nil {
-			return nil, err
-		}
-	}
-	if k.aligned, err = module.Kernel(p.symbol); err != nil {
-		return nil, err
-	}
-	if p.shifts {
-		if k.shifted, err = module.Kernel(p.symbol + shiftedSuffix); err != nil {
+	k = &kernels{entries: map[string]*launch.Kernel{}}
+	for _, suffix := range p.suffixes {
+		if k.entries[suffix], err = module.Kernel(p.symbol + suffix); err != nil {
 			return nil, err
 		}
 	}
 	if p.result == nil {
 		return k, nil
 	}
-	if k.finish, err = module.Kernel(p.symbol + finishSuffix); err != nil {
-		return nil, err
-	}
-	blocks, err := k.aligned.ActiveBlocks(p.shape.threads, 0)
+	blocks, err := k.entries[""].ActiveBlocks(p.shape.threads, 0)
 	k.resident = max(1, blocks) * d.Multiprocessors
 	return k, err
 }

@@ -2,7 +2,7 @@ package gpuarray
 
 import (
 	"crypto/sha256"
-	_ "embed"
+	"embed"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,16 +10,20 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 )
 
-var (
-	//go:embed cuda/tile.cuh
-	tileSource string
-	//go:embed cuda/elementwise.cuh
-	elementwiseSource string
-	//go:embed cuda/reduction.cuh
-	reductionSource string
-	//go:embed cuda/complex.cuh
-	complexSource string
-)
+//go:embed cuda/*.cuh
+var cudaSources embed.FS
+
+// cudaSource returns the text of embedded headers.
+func cudaSource(names ...string) (text string) {
+	for _, name := range names {
+		data, err := cudaSources.ReadFile("cuda/" + name)
+		if err != nil {
+			panic(err) // unreachable: the names are constants
+		}
+		text += string(data)
+	}
+	return text
+}
 
 const (
 	// The best all round of eleven combinations tried on an H100.
@@ -29,6 +33,7 @@ const (
 
 	shiftedSuffix = "_shifted" // the entry point for arrays that are aligned differently
 	finishSuffix  = "_finish"  // the entry point that reduces the blocks' results
+	passSuffix    = "_pass"    // with the size of the values, the entry point for a pass of a sort
 )
 
 const identifierBytes = "_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -49,7 +54,7 @@ type program struct {
 	shape  shape
 	result *results // nil unless it is a reduction
 
-	suffixes []string // those of the entry points, if it comes from assemble
+	suffixes []string // what follows symbol in the name of each entry point
 }
 
 func newProgram(name, params, preamble, code string, result *results) (*program, error) {
@@ -87,14 +92,11 @@ func (p *program) generate(preamble, operation string) {
 	var b strings.Builder
 	b.WriteString(prelude(tokenize(preamble + "\n" + operation)))
 	fmt.Fprintf(&b, "namespace kc { constexpr int threads = %d, unroll = %d, width = %d; }\n", p.shape.threads, p.shape.unroll, p.shape.width)
-	b.WriteString(tileSource)
 	pattern, head, args := "elementwise", "kc::Plan plan", "plan"
-	if p.result == nil {
-		b.WriteString(elementwiseSource)
-	} else {
-		b.WriteString(reductionSource)
+	if p.result != nil {
 		pattern, head, args = "reduction", fmt.Sprintf("%s, %s* partials, %s* result", head, p.result.cType(), p.result.stored.name), args+", partials, result"
 	}
+	b.WriteString(cudaSource("tile.cuh", pattern+".cuh"))
 	fmt.Fprintf(&b, "%s\nstruct Operation {\n%s};\n", p.quote("Preamble", preamble), operation)
 
 	// The entry points follow from head and from what has been written so far.
@@ -112,6 +114,7 @@ func (p *program) generate(preamble, operation string) {
 	}
 	entry := func(suffix, head, call string) {
 		fmt.Fprintf(&b, "extern \"C\" __global__ void __launch_bounds__(kc::threads) %s%s(%s) { kc::%s; }\n", p.symbol, suffix, head, call)
+		p.suffixes = append(p.suffixes, suffix)
 	}
 	entry("", head, pattern+"<Operation, true>("+args+")")
 	if p.shifts {
@@ -132,7 +135,7 @@ func prelude(tokens []string) (text string) {
 		text += "#include <stdint.h>\n"
 	}
 	if slices.Contains(tokens, "complex") {
-		text += complexSource
+		text += cudaSource("complex.cuh")
 	}
 	return text
 }

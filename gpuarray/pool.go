@@ -112,7 +112,7 @@ func Map[In, Out Element](ctx context.Context, p *Pool, job Job[In, Out]) error 
 		return errPoolClosed
 	}
 	job.ChunkLen = min(cmp.Or(job.ChunkLen, defaultChunkBytes/max(sizeOf[In](), sizeOf[Out]())), max(len(job.In), 1))
-	chunks := (len(job.In) + job.ChunkLen - 1) / job.ChunkLen
+	chunks := ceilDiv(len(job.In), job.ChunkLen)
 	workers := p.workers[:min(chunks, len(p.workers))]
 
 	var taken atomic.Int64

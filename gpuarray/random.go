@@ -75,12 +75,7 @@ func (a *Array[T]) random(ctx context.Context, op Op, r Random) error {
 	if r.Offset < 0 {
 		return fmt.Errorf("%s: the offset %d is negative", op, r.Offset)
 	}
-	p, err := a.program(op)
-	if err != nil {
-		return err
-	}
-	s := a.memory.Stream()
-	k, err := a.engine.kernels(ctx, p, s.Device())
+	k, err := a.kernels(ctx, op)
 	if err != nil || a.Len() == 0 {
 		return err
 	}
@@ -88,5 +83,5 @@ func (a *Array[T]) random(ctx context.Context, op Op, r Random) error {
 	part, count := dtypeOf[T]().part()
 	n, first, group := a.Len()*count, uint64(r.Offset)*uint64(count), 16/max(part.size(), 4)
 	threads := ceilDiv(int(first%uint64(group))+n, group)
-	return k.entries[0].Launch(grid(s, ceilDiv(threads, blockThreads), blockThreads), int64(n), a, r.Seed, r.Sequence, first)
+	return k.entries[""].Launch(grid(a.memory.Stream(), ceilDiv(threads, blockThreads), blockThreads), int64(n), a, r.Seed, r.Sequence, first)
 }

@@ -3,7 +3,6 @@ package gpuarray
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,7 +33,7 @@ type Reduction[R Element] struct{ program *program }
 
 // NewReduction generates a kernel's source. Its C is first checked by Run.
 func NewReduction[R Element](spec ReductionSpec) (*Reduction[R], error) {
-	p, err := reductionProgram(spec, dtypeOf[R]())
+	p, err := spec.program(dtypeOf[R](), dtypeOf[R]())
 	if err != nil {
 		return nil, err
 	}
@@ -47,10 +46,6 @@ type results struct {
 	accumulated dtype // the type in which values are combined
 	stored      dtype // the type in which the results are written
 	gathers     bool  // Body or a Map uses an array at other indices than i, as a stencil does
-}
-
-func reductionProgram(spec ReductionSpec, result dtype) (*program, error) {
-	return spec.program(result, result)
 }
 
 func (spec ReductionSpec) program(accumulated, stored dtype) (*program, error) {
@@ -160,11 +155,10 @@ func reduceInto[R Element](ctx context.Context, p *program, dst *Array[R], args 
 	if err != nil {
 		return err
 	}
-	switch m := dst.Memory(); {
-	case m == nil:
-		return fmt.Errorf("%s: the array for the result is nil", p.name)
-	case m.Err() != nil:
-		return fmt.Errorf("%s: the array for the result has no %w", p.name, m.Err())
+	m := dst.Memory()
+	switch err := usable("the array for the result", m); {
+	case err != nil:
+		return fmt.Errorf("%s: %w", p.name, err)
 	case dst.Len() != p.result.terms:
 		return fmt.Errorf("%s: the array for the result has %d elements, and needs %d", p.name, dst.Len(), p.result.terms)
 	case m.Device() != b.stream.Device():
@@ -198,14 +192,11 @@ func (b *binding) reduce(k *kernels, dst any) error {
 		if blocks == 1 {
 			return b.launch(k, blocks, nil, dst)
 		}
-		partials, err := b.stream.AllocPooled(blocks * b.result.terms * b.result.accumulated.size())
-		if err != nil {
-			return err
-		}
-		err = b.launch(k, blocks, partials, dst)
-		if err == nil {
-			err = k.finish.Launch(b.config(1), partials, int32(blocks), dst)
-		}
-		return errors.Join(err, partials.Close())
+		return withTemporary(b.stream, blocks*b.result.terms*b.result.accumulated.size(), func(partials *launch.Memory) error {
+			if err := b.launch(k, blocks, partials, dst); err != nil {
+				return err
+			}
+			return k.entries[finishSuffix].Launch(grid(b.stream, 1, b.shape.threads), partials, int32(blocks), dst)
+		})
 	})
 }

@@ -109,7 +109,7 @@ func scan[T Element](ctx context.Context, p *program, dst, src *Array[T], exclus
 	}
 	tiles := ceilDiv(n, p.shape.tile())
 	run := func(state launch.Buffer) error {
-		return k.entries[0].Launch(grid(s, tiles, p.shape.threads), int64(n), src, dst, exclusive, state)
+		return k.entries[""].Launch(grid(s, tiles, p.shape.threads), int64(n), src, dst, exclusive, state)
 	}
 	return ordered(s, others, func() error {
 		if tiles == 1 {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/bits"
 	"strings"
 
 	"github.com/kernelc/kernelc/compiler"
@@ -74,7 +73,7 @@ func sortProgram(name string, t dtype, byKey bool) (*program, error) {
 	}
 	for _, size := range valueSizes {
 		entries = append(entries, entry{
-			suffix: fmt.Sprint("_pass", size),
+			suffix: fmt.Sprint(passSuffix, size),
 			bounds: fmt.Sprintf("%d, %d", sortThreads, resident),
 			params: fmt.Sprintf("long long n, int pass, const Order::Key* keys, Order::Key* sorted_keys, const %s* values, %[1]s* sorted_values, kc::SortState* state", wordType(max(size, 1))),
 			call:   fmt.Sprintf("kc::sort_pass<Order, %d, %d, %t>(n, pass, keys, sorted_keys, values, sorted_values, state)", sortThreads, sortItems(t.size(), size), byKey),
@@ -85,16 +84,12 @@ func sortProgram(name string, t dtype, byKey bool) (*program, error) {
 
 // sort sorts the array, and with it values, if their elements' size is not 0.
 func (a *Array[T]) sort(ctx context.Context, op Op, values *launch.Memory, valueSize int) error {
-	p, err := a.program(op)
-	if err != nil {
-		return err
-	}
 	s, n, passes := a.memory.Stream(), a.Len(), sizeOf[T]()
-	k, err := a.engine.kernels(ctx, p, s.Device())
+	k, err := a.kernels(ctx, op)
 	if err != nil || n < 2 {
 		return err
 	}
-	count, pass := k.entries[0], k.entries[1+bits.TrailingZeros(uint(max(valueSize, 1)))]
+	count, pass := k.entries[""], k.entries[fmt.Sprint(passSuffix, valueSize)]
 	tiles := ceilDiv(n, sortThreads*sortItems(sizeOf[T](), valueSize))
 
 	// One allocation holds kc::SortState with the tiles' words, and a spare for each array.
