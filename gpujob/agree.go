@@ -1,6 +1,7 @@
 package gpujob
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -67,8 +68,6 @@ func count(ctx context.Context, comm *mpi.Comm, holds bool) (int, error) {
 }
 
 func hostname() string {
-	if host, err := os.Hostname(); err == nil {
-		return host
-	}
-	return "an unnamed host"
+	host, _ := os.Hostname() // it only names the rank
+	return cmp.Or(host, "an unnamed host")
 }

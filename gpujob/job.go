@@ -17,8 +17,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -100,7 +98,7 @@ func Start(ctx context.Context, cfg Config) (*Job, error) {
 		Warn: cmp.Or(settings.LockWait, compiler.DefaultLockWait), Limit: settings.Timeout, Log: settings.Logger(),
 	}}
 	ctx = stall.With(ctx, j.policy)
-	if cfg.AlwaysMPI || launched() {
+	if cfg.AlwaysMPI || mpi.Launched() {
 		if err := j.startMPI(ctx); err != nil {
 			return nil, errors.Join(settingsErr, err)
 		}
@@ -111,16 +109,10 @@ func Start(ctx context.Context, cfg Config) (*Job, error) {
 	return j, nil
 }
 
-// launched reports whether mpirun, mpiexec, srun or their like started this process.
-func launched() bool {
-	return slices.ContainsFunc([]string{"OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_NUM_TASKS", "PMIX_RANK", "PMI_SIZE"},
-		func(name string) bool { return os.Getenv(name) != "" })
-}
-
 func (j *Job) startMPI(ctx context.Context) (err error) {
 	j.mpi, err = mpi.Init(ctx, mpi.Config{Library: j.Settings.MPILib})
 	if err != nil {
-		if launched() {
+		if mpi.Launched() {
 			j.policy.Log.Error("ending the job", "error", err)
 			mpi.Abandon(failureStatus)
 		}

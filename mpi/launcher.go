@@ -64,6 +64,9 @@ func detectLauncher(getenv func(string) string) launcher {
 	return launcher{}
 }
 
+// Launched reports whether mpirun, mpiexec, srun or their like started this process. It loads no library.
+func Launched() bool { return detectLauncher(os.Getenv).name != "" }
+
 func currentLauncher() launcher {
 	l := detectLauncher(os.Getenv)
 	if l.strict {

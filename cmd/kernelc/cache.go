@@ -61,15 +61,10 @@ func (a *app) reporting(cmd *cobra.Command, run func(context.Context, *session, 
 }
 
 type statsJSON struct {
-	Entries      int64                     `json:"entries"`
-	Size         int64                     `json:"size"`
-	Tiers        []tierJSON                `json:"tiers"`
-	Hits         map[compiler.Origin]int64 `json:"hits"`
-	Misses       map[compiler.Reason]int64 `json:"misses"`
-	NotStored    map[compiler.Reason]int64 `json:"not_stored"`
-	Compiled     int64                     `json:"compiled"`
-	Failed       int64                     `json:"failed"`
-	Preprocessed int64                     `json:"preprocessed"`
+	Entries int64      `json:"entries"`
+	Size    int64      `json:"size"`
+	Tiers   []tierJSON `json:"tiers"`
+	compiler.Stats
 }
 
 type tierJSON struct {
@@ -92,14 +87,11 @@ func (a *app) statsCommand() *cobra.Command {
 		if err != nil {
 			return nil, err
 		}
-		stats := statsJSON{
-			Tiers: []tierJSON{}, Compiled: usage.Stats.Compiled, Failed: usage.Stats.Failed, Preprocessed: usage.Stats.Preprocessed,
-			Hits: orEmpty(usage.Stats.Hits), Misses: orEmpty(usage.Stats.Misses), NotStored: orEmpty(usage.Stats.NotStored),
-		}
+		stats := statsJSON{Tiers: []tierJSON{}, Stats: usage.Stats}
 		for _, t := range usage.Tiers {
 			stats.Entries += t.Entries
 			stats.Size += t.Size
-			stats.Tiers = append(stats.Tiers, tierJSON{t.Name, t.Path, t.Entries, t.Size, max(t.MaxEntries, 0), max(t.MaxSize, 0)})
+			stats.Tiers = append(stats.Tiers, tierJSON(t))
 		}
 		return stats, nil
 	})
@@ -139,29 +131,12 @@ func breakdown[K ~string](counts map[K]int64) string {
 	return fmt.Sprintf("%d (%s)", total, strings.Join(parts, ", "))
 }
 
-// orEmpty keeps null out of JSON.
-func orEmpty[K comparable, V any](m map[K]V) map[K]V {
-	if m == nil {
-		return map[K]V{}
-	}
-	return m
-}
+// listOf keeps null out of JSON.
+func listOf[T any](items []T) []T { return append([]T{}, items...) }
 
 func byteSize[N int | int64](n N) string { return humanize.IBytes(uint64(n)) }
 
-type verificationJSON struct {
-	Checked    int         `json:"checked"`
-	Recompiled int         `json:"recompiled"`
-	Skipped    int         `json:"skipped"`
-	Faults     []faultJSON `json:"faults"`
-}
-
-type faultJSON struct {
-	Tier    compiler.Origin `json:"tier"`
-	Key     string          `json:"key"`
-	Name    string          `json:"name,omitempty"`
-	Problem string          `json:"problem"`
-}
+type verificationJSON compiler.Verification
 
 func (a *app) verifyCommand() *cobra.Command {
 	var opts compiler.VerifyOptions
@@ -178,18 +153,16 @@ func (a *app) verifyCommand() *cobra.Command {
 		if err != nil {
 			return nil, err
 		}
-		result := verificationJSON{v.Checked, v.Recompiled, v.Skipped, []faultJSON{}}
-		for _, f := range v.Faults {
-			result.Faults = append(result.Faults, faultJSON{f.Tier, f.Key.String(), f.Name, f.Problem})
+		if v.Faults = listOf(v.Faults); len(v.Faults) > 0 {
 			err = statusFault
 		}
-		return result, err
+		return verificationJSON(*v), err
 	})
 }
 
 func (v verificationJSON) print(a *app) {
 	for _, f := range v.Faults {
-		a.printf("%s: %s\n", strings.TrimSpace(fmt.Sprint(f.Tier, " ", f.Key[:shortKeyLength], " ", f.Name)), f.Problem)
+		a.printf("%s: %s\n", strings.TrimSpace(fmt.Sprint(f.Tier, " ", shortKey(f.Key), " ", f.Name)), f.Problem)
 	}
 	a.printf("%d checked, %d recompiled, %d skipped, %s\n", v.Checked, v.Recompiled, v.Skipped, count(len(v.Faults), "fault", "faults"))
 }
@@ -203,7 +176,7 @@ func (a *app) removeCommand(name, short, example string, remove func(*compiler.C
 	cmd := &cobra.Command{Use: name, Short: short, Example: example, Args: exactly()}
 	return a.reporting(cmd, func(ctx context.Context, s *session, _ []string) (printable, error) {
 		removed, err := remove(s.compiler, ctx)
-		return removedJSON{removed.Entries, removed.Size}, err
+		return removedJSON(removed), err
 	})
 }
 

@@ -78,8 +78,8 @@ func (s *session) compile(ctx context.Context, req compiler.Request, f compileFl
 	s.report(ctx, out.failures)
 
 	result := compiler.Result{Err: s.failure}
-	if len(out.results) > 0 {
-		result = out.results[0]
+	if len(out.Results) > 0 {
+		result = out.Results[0]
 	}
 	var err error
 	if art := result.Artifact; art != nil {

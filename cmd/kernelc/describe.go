@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -38,7 +39,8 @@ func describe(req compiler.Request, r compiler.Result) kernelJSON {
 		sum := sha256.Sum256(art.Image)
 		k.Name, k.Arch, k.Backend, k.Version, k.Format = art.Name, art.Arch, art.Backend, art.Version, art.Format
 		k.Key, k.Origin, k.SHA256, k.Size = art.Key.String(), art.Origin, hex.EncodeToString(sum[:]), len(art.Image)
-		k.Symbols, k.Kernels = orEmpty(art.Symbols), art.Kernels
+		k.Symbols, k.Kernels = map[string]string{}, art.Kernels // never null
+		maps.Copy(k.Symbols, art.Symbols)
 	}
 	return k
 }

@@ -65,26 +65,12 @@ func (list listJSON) print(a *app) {
 
 type showJSON struct {
 	entryJSON
-	File     string     `json:"file,omitempty"`
-	Include  []string   `json:"include,omitempty"`
-	Options  []string   `json:"options,omitempty"`
-	Programs []fileJSON `json:"programs"`
-	Headers  []fileJSON `json:"headers"`
-	Log      string     `json:"log,omitempty"`
-}
-
-type fileJSON struct {
-	Role   string `json:"role,omitempty"`
-	Path   string `json:"path"`
-	SHA256 string `json:"sha256"`
-}
-
-func describeFiles(files []compiler.File) []fileJSON {
-	described := []fileJSON{}
-	for _, f := range files {
-		described = append(described, fileJSON{f.Role, f.Path, f.SHA256})
-	}
-	return described
+	File     string          `json:"file,omitempty"`
+	Include  []string        `json:"include,omitempty"`
+	Options  []string        `json:"options,omitempty"`
+	Programs []compiler.File `json:"programs"`
+	Headers  []compiler.File `json:"headers"`
+	Log      string          `json:"log,omitempty"`
 }
 
 func (a *app) showCommand() *cobra.Command {
@@ -99,7 +85,7 @@ func (a *app) showCommand() *cobra.Command {
 		if err != nil {
 			return nil, err
 		}
-		return showJSON{describeEntry(e), e.Request.File, e.Request.Include, e.Request.Options, describeFiles(e.Programs), describeFiles(e.Headers), e.Log}, nil
+		return showJSON{describeEntry(e), e.Request.File, e.Request.Include, e.Request.Options, listOf(e.Programs), listOf(e.Headers), e.Log}, nil
 	})
 }
 

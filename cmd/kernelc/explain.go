@@ -38,22 +38,16 @@ For a manifest, named *.yaml, *.yml or *.json, it answers for each kernel.`,
 }
 
 type explanationJSON struct {
-	Name         string           `json:"name"`
-	Arch         string           `json:"arch"`
-	Hit          bool             `json:"hit"`
-	Preprocessed bool             `json:"preprocessed,omitempty"`
-	Origin       compiler.Origin  `json:"origin,omitempty"`
-	Key          string           `json:"key,omitempty"`
-	Backend      compiler.Backend `json:"backend,omitempty"`
-	Version      string           `json:"version,omitempty"`
-	Changes      []changeJSON     `json:"changes"`
+	Name         string            `json:"name"`
+	Arch         string            `json:"arch"`
+	Hit          bool              `json:"hit"`
+	Preprocessed bool              `json:"preprocessed,omitempty"`
+	Origin       compiler.Origin   `json:"origin,omitempty"`
+	Key          cache.Key         `json:"key,omitzero"`
+	Backend      compiler.Backend  `json:"backend,omitempty"`
+	Version      string            `json:"version,omitempty"`
+	Changes      []compiler.Change `json:"changes"`
 	placeJSON
-}
-
-type changeJSON struct {
-	Reason compiler.Reason `json:"reason"`
-	What   string          `json:"what,omitempty"`
-	Detail string          `json:"detail,omitempty"`
 }
 
 func (s *session) explain(ctx context.Context, req compiler.Request, json bool) error {
@@ -65,16 +59,10 @@ func (s *session) explain(ctx context.Context, req compiler.Request, json bool) 
 		return err
 	}
 	doc := explanationJSON{
-		Name: nameOf(req), Arch: req.Arch, Hit: e.Hit, Preprocessed: e.Preprocessed, Origin: e.Origin,
-		Backend: e.Backend, Version: e.Version, Changes: []changeJSON{}, placeJSON: s.place(),
-	}
-	if e.Key != (cache.Key{}) {
-		doc.Key = e.Key.String()
+		Name: nameOf(req), Arch: req.Arch, Hit: e.Hit, Preprocessed: e.Preprocessed, Origin: e.Origin, Key: e.Key,
+		Backend: e.Backend, Version: e.Version, Changes: listOf(e.Changes), placeJSON: s.place(),
 	}
 	if json {
-		for _, change := range e.Changes {
-			doc.Changes = append(doc.Changes, changeJSON{change.Reason, change.What, change.Detail})
-		}
 		return s.printJSON(doc)
 	}
 
@@ -85,7 +73,7 @@ func (s *session) explain(ctx context.Context, req compiler.Request, json bool) 
 	switch {
 	case e.Hit:
 		s.printf("hit: %s: entry %s %s, %s %s\n", subject, shortKey(e.Key), provenance(e.Origin), e.Backend, e.Version)
-	case doc.Key != "":
+	case e.Key != cache.Key{}:
 		s.printf("miss: %s: the nearest entry is %s\n", subject, shortKey(e.Key))
 	default:
 		s.printf("miss: %s\n", subject)

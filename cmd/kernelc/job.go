@@ -104,7 +104,7 @@ func (j *job) serve(ctx context.Context, c *compiler.Compiler, batch compiler.Ba
 	if j.broken != nil {
 		return outcome{}
 	}
-	out := outcome{results: report.Results, ranks: report.Ranks, nodes: report.Nodes, compiled: report.Compiled, failed: report.Failed}
+	out := outcome{Report: *report}
 	for _, failure := range report.Failures {
 		out.failures = append(out.failures, failure)
 	}

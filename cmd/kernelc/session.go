@@ -116,11 +116,11 @@ func (s *session) readStdin(ctx context.Context, wanted bool) string {
 	return string(text)
 }
 
-// outcome is what became of a batch, in the whole job.
+// outcome is what became of a batch, in the whole job. A rank has no Results after
+// a failure of its preparation.
 type outcome struct {
-	results                        []compiler.Result // This rank's; none after a failure of its preparation.
-	ranks, nodes, compiled, failed int
-	failures                       []error
+	compiler.Report
+	failures []error // those of the Report, or without a job, those of the Results
 }
 
 func (s *session) serve(ctx context.Context, batch compiler.Batch) outcome {
@@ -130,18 +130,18 @@ func (s *session) serve(ctx context.Context, batch compiler.Batch) outcome {
 	if s.job != nil {
 		return s.job.serve(ctx, s.compiler, batch)
 	}
-	out := outcome{ranks: 1, nodes: 1}
+	out := outcome{Report: compiler.Report{Ranks: 1, Nodes: 1}}
 	if batch.Err != nil {
 		out.failures = []error{batch.Err}
 		return out
 	}
-	out.results = s.compiler.CompileAll(ctx, batch)
-	for _, r := range out.results {
+	out.Results = s.compiler.CompileAll(ctx, batch)
+	for _, r := range out.Results {
 		if r.Err != nil {
-			out.failed++
+			out.Failed++
 			out.failures = append(out.failures, r.Err)
 		} else if r.Artifact.Origin == compiler.Compiled {
-			out.compiled++
+			out.Compiled++
 		}
 	}
 	return out

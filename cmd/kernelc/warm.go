@@ -71,20 +71,20 @@ func (s *session) warm(ctx context.Context, batch compiler.Batch, json bool) err
 	s.report(ctx, out.failures)
 
 	kernels := []kernelJSON{}
-	for i, result := range out.results {
+	for i, result := range out.Results {
 		kernels = append(kernels, describe(batch.Requests[i], result))
 	}
 	if s.job != nil {
 		kernels = s.job.mergeKernels(ctx, kernels)
 	}
 	switch {
-	case !s.speaks() || len(kernels) == 0 && (s.failure != nil || out.ranks == 0):
+	case !s.speaks() || len(kernels) == 0 && (s.failure != nil || out.Ranks == 0):
 	case json:
-		return s.printJSON(warmJSON{out.ranks, out.nodes, out.compiled, out.failed, kernels})
+		return s.printJSON(warmJSON{out.Ranks, out.Nodes, out.Compiled, out.Failed, kernels})
 	default:
-		s.printf("%s: %d compiled, %d cached, %d failed", count(len(kernels), "kernel", "kernels"), out.compiled, cached(kernels, out), out.failed)
+		s.printf("%s: %d compiled, %d cached, %d failed", count(len(kernels), "kernel", "kernels"), out.Compiled, cached(kernels, out), out.Failed)
 		if s.job != nil {
-			s.printf(" (%s on %s)", count(out.ranks, "rank", "ranks"), count(out.nodes, "node", "nodes"))
+			s.printf(" (%s on %s)", count(out.Ranks, "rank", "ranks"), count(out.Nodes, "node", "nodes"))
 		}
 		s.printf("\n")
 	}
@@ -100,7 +100,7 @@ func cached(kernels []kernelJSON, out outcome) int {
 			n++
 		}
 	}
-	return min(n, max(len(kernels)-out.failed-out.compiled, 0))
+	return min(n, max(len(kernels)-out.Failed-out.Compiled, 0))
 }
 
 // mergeKernels returns on rank 0 the kernels of the whole job, as compiled if
