@@ -1,10 +1,12 @@
 package cache
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -221,12 +223,18 @@ func (d *Dir) Put(ctx context.Context, key Key, data []byte) error {
 	if err == nil && errors.Is(checkPreamble(head, recordMagic, recordVersion), ErrNewerFormat) {
 		return nil
 	}
-	return d.add(ctx, path, Seal(key, data))
+	return d.add(ctx, path, bytes.NewReader(Seal(key, data)))
+}
+
+// A content is what a file is to hold.
+type content interface {
+	io.Reader
+	Size() int64
 }
 
 // add publishes a file that counts against the limits, and enforces them.
-func (d *Dir) add(ctx context.Context, path string, content []byte) error {
-	size := int64(len(content))
+func (d *Dir) add(ctx context.Context, path string, content content) error {
+	size := content.Size()
 	if d.exceeds(Usage{Entries: 1, Size: size}) {
 		return errs.OfKind(ErrTooLarge, fmt.Errorf("%d bytes do not fit in %s, which is limited to %d: raise the limit", size, d.cfg.Path, d.cfg.MaxSize))
 	}

@@ -47,7 +47,7 @@ func (d *Dir) enforceLimits(ctx context.Context, path string, size int64) error 
 	return err
 }
 
-// trim evicts the least recently used files down to nine tenths of the limits,
+// trim evicts scratch files and then the least recently used, down to nine tenths of the limits,
 // so that the next scan is many puts away. It spares the file at keep, and
 // starts the ledger afresh.
 func (d *Dir) trim(ctx context.Context, keep string) (removed Usage, err error) {
@@ -67,7 +67,7 @@ func (d *Dir) trim(ctx context.Context, keep string) (removed Usage, err error) 
 	// full each such Put would scan, so it makes room as if the store were over.
 	nearlyFull := keep != "" && d.exceeds(found.plus(Usage{found.Entries / 50, found.Size / 50}))
 	if d.exceeds(found) || nearlyFull {
-		slices.SortFunc(files, func(a, b file) int { return cmp.Compare(a.used, b.used) })
+		slices.SortFunc(files, func(a, b file) int { return cmp.Or(cmp.Compare(a.worth(), b.worth()), cmp.Compare(a.used, b.used)) })
 		files = slices.DeleteFunc(files, func(f file) bool { return f.path() == keep })
 		removed, err = removeFiles(ctx, files, func(removed Usage) bool { return !found.minus(removed).exceeds(target) })
 	}

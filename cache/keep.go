@@ -24,7 +24,7 @@ func (d *Dir) KeepFile(name string, text []byte) (path string, err error) {
 		if d.hasText(path, text) {
 			return nil
 		}
-		return d.add(ctx, path, text)
+		return d.add(ctx, path, bytes.NewReader(text))
 	})
 }
 

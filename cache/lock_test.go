@@ -269,10 +269,10 @@ func TestLongBatchDoesNotStarveAnotherProcess(t *testing.T) {
 func TestSlotCountFollowsCoresAndMemory(t *testing.T) {
 	assert.Equal(t, 9, countCPUs("0-3,8,10-13\n"))
 	assert.Zero(t, countCPUs(""))
-	assert.Equal(t, 64, slotsFor(64, 512<<30))
-	assert.Equal(t, 8, slotsFor(64, 8<<30-200<<20))
-	assert.Equal(t, 1, slotsFor(64, 100<<20))
-	assert.Equal(t, 64, slotsFor(64, ^uint64(0)))
+	assert.Equal(t, 64, slotsFor(64, 512<<30, usualShare))
+	assert.Equal(t, 8, slotsFor(64, 8<<30-200<<20, usualShare))
+	assert.Equal(t, 1, slotsFor(64, 100<<20, usualShare))
+	assert.Equal(t, 64, slotsFor(64, ^uint64(0), usualShare))
 
 	root := t.TempDir()
 	testenv.WriteFile(t, root+"/job/memory.max", "4000\n")

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -41,7 +42,7 @@ func (d *Dir) Probe(ctx context.Context) (Health, error) {
 		}
 		defer func() { _ = unix.Unlink(temp) }()
 		h.LockErr = d.probeLocks(fd, temp)
-		h.WriteErr = rawfs.PathError("write", temp, errors.Join(d.writeTemp(ctx, fd, make([]byte, 4096)), d.sys.Close(fd)))
+		h.WriteErr = rawfs.PathError("write", temp, errors.Join(d.writeTemp(ctx, fd, bytes.NewReader(make([]byte, 4096))), d.sys.Close(fd)))
 		return h, nil
 	}, nil)
 	return health, rawfs.PathError("probe", d.cfg.Path, err)

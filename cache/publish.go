@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -20,7 +20,7 @@ import (
 )
 
 // publish makes content appear at path all at once, or leaves no trace.
-func (d *Dir) publish(ctx context.Context, path string, content []byte) error {
+func (d *Dir) publish(ctx context.Context, path string, content content) error {
 	fd, temp, err := d.createTemp()
 	if err != nil {
 		return err
@@ -41,8 +41,13 @@ func (d *Dir) publish(ctx context.Context, path string, content []byte) error {
 
 // writeTemp does not sync on a node: after a crash the checksum turns a torn file
 // into a miss. Other hosts, though, must not see the name before the data.
-func (d *Dir) writeTemp(ctx context.Context, fd int, content []byte) error {
-	for chunk := range slices.Chunk(content, 1<<20) {
+func (d *Dir) writeTemp(ctx context.Context, fd int, content content) error {
+	buffer := make([]byte, min(content.Size(), 1<<20))
+	for left := content.Size(); left > 0; left -= int64(len(buffer)) {
+		chunk := buffer[:min(left, int64(len(buffer)))]
+		if _, err := io.ReadFull(content, chunk); err != nil {
+			return err
+		}
 		if err := d.sys.WriteAll(fd, chunk); err != nil {
 			return err
 		}

@@ -6,14 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path"
-	"runtime"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/internal/base/lockfile"
 	"github.com/kernelc/kernelc/internal/base/rawfs"
@@ -23,8 +17,8 @@ import (
 // processes on a node share.
 type SlotsConfig struct {
 	// Count is the number of slots. Zero means one for each of the machine's
-	// cores, whatever this process is bound to, but no more than one for each
-	// GiB of its memory or of its control group's.
+	// cores, whatever this process is bound to, but no more than fit in its
+	// memory or its control group's. A slot takes a GiB until Used says otherwise.
 	Count int
 
 	// Path is the directory in which processes meet. Empty means
@@ -48,12 +42,11 @@ type Slots struct {
 
 	setup  sync.Once
 	paths  []string
+	memory uint64        // that the slots share, or 0 if their number is fixed
 	taken  chan struct{} // a semaphore for the slots that this process holds or waits for
 	poller chan struct{} // its goroutines queue here, so that only one polls
 	warn   sync.Once
 }
-
-const memoryPerSlot = 1 << 30
 
 // NewSlots returns the cap that cfg describes. It touches no file.
 func NewSlots(cfg SlotsConfig) *Slots {
@@ -67,24 +60,22 @@ func NewSlots(cfg SlotsConfig) *Slots {
 	return s
 }
 
-// Count returns the number of slots.
-func (s *Slots) Count() int {
-	s.setup.Do(s.prepare)
-	return cap(s.taken)
-}
-
 func (s *Slots) prepare() {
+	var err error
+	if s.cfg.Path == "" {
+		s.cfg.Path, err = privateTemp(s.locks.Sys, []string{"/dev/shm", "/tmp"}, "-slots", s.cfg.Logger)
+	}
 	count := s.cfg.Count
-	if count <= 0 {
-		count = slotsFor(machineCores(), machineMemory())
+	if count <= 0 && err == nil {
+		s.memory = machineMemory()
+		count = slotsFor(machineCores(), s.memory, leastShare)
+	} else if count <= 0 {
+		count = slotsFor(machineCores(), machineMemory(), usualShare)
 	}
 	s.taken = make(chan struct{}, count)
-	if s.cfg.Path == "" {
-		var err error
-		if s.cfg.Path, err = privateTemp(s.locks.Sys, []string{"/dev/shm", "/tmp"}, "-slots", s.cfg.Logger); err != nil {
-			s.warnOnce(err)
-			return
-		}
+	if err != nil {
+		s.warnOnce(err)
+		return
 	}
 	// Going downwards leaves the low slots to processes that may use only those.
 	for i := count - 1; i >= 0; i-- {
@@ -133,7 +124,7 @@ func (s *Slots) lock(ctx context.Context) (unlock func(), err error) {
 		return nil, err
 	}
 	defer leave()
-	return s.locks.Acquire(ctx, s.paths...)
+	return s.locks.Acquire(ctx, s.paths[len(s.paths)-s.Count():]...)
 }
 
 func (s *Slots) warnOnce(err error) {
@@ -147,56 +138,4 @@ func enter(ctx context.Context, semaphore chan<- struct{}) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-func slotsFor(cores int, memory uint64) int {
-	// A machine reports a little less memory than it has, so round to the nearest.
-	return max(1, min(cores, int((memory/(memoryPerSlot/2)+1)/2)))
-}
-
-func machineCores() int {
-	online, _ := os.ReadFile("/sys/devices/system/cpu/online")
-	return max(countCPUs(string(online)), runtime.NumCPU())
-}
-
-// countCPUs counts a list such as "0-3,8".
-func countCPUs(list string) (n int) {
-	for span := range strings.SplitSeq(strings.TrimSpace(list), ",") {
-		from, to, _ := strings.Cut(span, "-")
-		first, firstErr := strconv.ParseUint(from, 10, 16)
-		last, lastErr := strconv.ParseUint(cmp.Or(to, from), 10, 16)
-		if firstErr != nil || lastErr != nil || last < first {
-			return 0
-		}
-		n += int(last-first) + 1
-	}
-	return n
-}
-
-func machineMemory() uint64 {
-	memory := ^uint64(0)
-	var info unix.Sysinfo_t
-	if unix.Sysinfo(&info) == nil {
-		memory = info.Totalram * uint64(info.Unit)
-	}
-	groups, _ := os.ReadFile("/proc/self/cgroup")
-	return min(memory, groupMemory("/sys/fs/cgroup", string(groups)))
-}
-
-// groupMemory returns the lowest limit on the control groups listed, in the
-// form of /proc/self/cgroup, and on their ancestors.
-func groupMemory(root, groups string) uint64 {
-	lowest := ^uint64(0)
-	for line := range strings.Lines(groups) {
-		_, line, _ = strings.Cut(strings.TrimSpace(line), ":")
-		controller, group, _ := strings.Cut(line, ":")
-		name, ok := map[string]string{"": "memory.max", "memory": "memory.limit_in_bytes"}[controller]
-		for group = path.Clean("/" + group); ok; group, ok = path.Dir(group), group != "/" {
-			text, _ := os.ReadFile(path.Join(root, controller, group, name))
-			if limit, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil {
-				lowest = min(lowest, limit)
-			}
-		}
-	}
-	return lowest
 }
