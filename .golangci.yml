@@ -240,6 +240,7 @@ linters:
             - github.com/kernelc/kernelc/internal/core/toolchain
             - github.com/kernelc/kernelc/internal/source/
             - github.com/kernelc/kernelc/cache$
+            - github.com/kernelc/kernelc/internal/nvidia/pch$
             - github.com/kernelc/kernelc/nvcc$
             - github.com/kernelc/kernelc/nvrtc$
           deny: *other-packages

@@ -22,6 +22,7 @@ import (
 	"github.com/kernelc/kernelc/internal/core/store"
 	"github.com/kernelc/kernelc/internal/core/toolchain"
 	"github.com/kernelc/kernelc/internal/core/toolchain/registry"
+	"github.com/kernelc/kernelc/internal/core/toolchain/workers"
 	"github.com/kernelc/kernelc/internal/nvidia/libcuda"
 	"github.com/kernelc/kernelc/internal/source/inputs"
 )
@@ -31,13 +32,14 @@ type Compiler struct {
 	cfg      Config
 	pipeline *pipeline
 	limiter  *build.Limiter
+	workers  *workers.Pool
 	closed   atomic.Bool
 }
 
 // New returns a Compiler. It looks for no toolchain until a request needs one.
-func New(cfg Config) (*Compiler, error) { return wireUp(cfg, registry.New, toolchain.InProcess{}) }
+func New(cfg Config) (*Compiler, error) { return wireUp(cfg, registry.New, nil) }
 
-// wireUp is New with the two seams open.
+// wireUp is New with the two seams open. A nil runner stands for the pool of workers.
 func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner toolchain.Runner) (*Compiler, error) {
 	if err := cfg.check(); err != nil {
 		return nil, errs.Invalid(err)
@@ -61,13 +63,15 @@ func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner too
 	toolchains := drivers(&toolchain.Host{
 		Env: cfg.Env, NVCC: cfg.NVCC, NVRTC: cfg.NVRTC, Tracker: tracker, Notes: tiers.Notes(), Lock: tiers.LockNode, Log: log,
 	})
+	nodeCap := sync.OnceValue(func() *cache.Slots { return cache.NewSlots(cache.SlotsConfig{LockWait: cfg.LockWait, Logger: log}) })
+	pool := &workers.Pool{Env: cfg.Env, Used: func(bytes int64) { nodeCap().Used(bytes) }, Log: log}
 	p := &pipeline{
 		planner: plan.Planner{Backends: toolchains.Backends()},
 		store:   tiers,
 		builder: &build.Builder{
-			Toolchains: toolchains, Runner: runner, Tracker: tracker, CacheOnly: cfg.CacheOnly, Log: log,
+			Toolchains: toolchains, Runner: cmp.Or[toolchain.Runner](runner, pool), Tracker: tracker, CacheOnly: cfg.CacheOnly, Log: log,
 			Patience: stall.Policy{Warn: stall.Ordinary, Limit: cfg.Timeout},
-			NodeCap:  sync.OnceValue(func() *cache.Slots { return cache.NewSlots(cache.SlotsConfig{LockWait: cfg.LockWait, Logger: log}) }),
+			NodeCap:  nodeCap,
 		},
 		explainer: &explain.Explainer{Store: tiers},
 		memo:      &memo{Memory: memory, toolchains: toolchains},
@@ -75,6 +79,7 @@ func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner too
 	}
 	if dir := tiers.NodeDir(); dir != nil {
 		p.planner.KeptPath = dir.KeptPath
+		pool.Node = cfg.nodeDir(dir.Path(), log)
 	}
 	if cfg.CacheOnly {
 		if cfg.DriverVersion == nil {
@@ -82,18 +87,12 @@ func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner too
 		}
 		p.builder.Driver = sync.OnceValue(cfg.DriverVersion)
 	}
-	return &Compiler{cfg: cfg, pipeline: p, limiter: build.NewLimiter(cmp.Or(cfg.Jobs, runtime.NumCPU()), nil)}, nil
+	return &Compiler{cfg: cfg, pipeline: p, workers: pool, limiter: build.NewLimiter(cmp.Or(cfg.Jobs, runtime.NumCPU()), nil)}, nil
 }
 
 // openTiers returns the node tier, if there can be one, and the tiers behind it.
 func openTiers(cfg Config, warnings *ranks.Warnings) (node, far []*store.Tier) {
-	local := cache.DirConfig{
-		Path:       cfg.CacheDir,
-		MaxSize:    max(0, cmp.Or(cfg.MaxSize, DefaultMaxSize)),
-		MaxEntries: max(0, cmp.Or(cfg.MaxEntries, DefaultMaxEntries)),
-		LockWait:   cfg.LockWait,
-		Logger:     warnings.Log,
-	}
+	local := cfg.nodeDir(cfg.CacheDir, warnings.Log)
 	shared := local
 	shared.Path, shared.Shared = "", true
 	if local.Path == "" {
@@ -134,6 +133,7 @@ func (c *Compiler) Close() error {
 	if dir, counts := c.pipeline.store.NodeDir(), c.pipeline.store.Counts(); dir != nil && len(counts) > 0 {
 		dir.Count(counts)
 	}
+	c.workers.Close()
 	err := c.pipeline.builder.Toolchains.Close()
 	for _, t := range c.cfg.Tiers {
 		if closer, ok := t.Store.(io.Closer); ok {

@@ -1,6 +1,7 @@
 package compiler
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"time"
@@ -67,6 +68,14 @@ type Tier struct {
 	// Name is the Origin of the artifacts that it serves.
 	Name  Origin
 	Store cache.Store
+}
+
+// nodeDir describes a node tier at path.
+func (cfg *Config) nodeDir(path string, log *slog.Logger) cache.DirConfig {
+	return cache.DirConfig{
+		Path: path, MaxSize: max(0, cmp.Or(cfg.MaxSize, DefaultMaxSize)), MaxEntries: max(0, cmp.Or(cfg.MaxEntries, DefaultMaxEntries)),
+		LockWait: cfg.LockWait, Logger: log,
+	}
 }
 
 func (cfg *Config) check() error {

@@ -17,6 +17,8 @@ import (
 	"runtime"
 	"syscall"
 	"time"
+
+	"github.com/kernelc/kernelc/compiler"
 )
 
 const (
@@ -28,6 +30,7 @@ const (
 )
 
 func main() {
+	compiler.OfferWorker()
 	growStack()
 	a := &app{stdin: os.Stdin, stdout: bufio.NewWriter(os.Stdout), stderr: os.Stderr, args: os.Args[1:]}
 	if filepath.Base(os.Args[0]) == "nvcc" {

@@ -50,6 +50,17 @@ type Tool interface {
 	Close() error
 }
 
+// A Portable is a Tool that is a library, and so is better run in a worker.
+type Portable interface {
+	Blueprint() Blueprint
+}
+
+// A Blueprint is what registry.Revive makes the same tool from, in another process.
+type Blueprint struct {
+	Kind string
+	Data []byte
+}
+
 // ErrReplaced means that a toolchain is no longer what it was identified as.
 var ErrReplaced = errors.New("the toolchain was replaced")
 

@@ -26,8 +26,11 @@ func (d driver) Identify(ctx context.Context, _ *plan.Plan) (*toolchain.Toolchai
 	if found.Linker == "" {
 		return nil, &cuda.ToolchainError{Problem: "there is no libnvJitLink beside " + found.Path, Hint: "install the toolkit's nvJitLink package"}
 	}
-	return d.Toolchain(ctx, found, append(slices.Clone(found.Programs), cuda.Program{Role: "libnvJitLink", Path: found.Linker}), link)
+	return d.Toolchain(ctx, found, append(slices.Clone(found.Programs), cuda.Program{Role: "libnvJitLink", Path: found.Linker}), Link)
 }
+
+// Link is the operation of this driver.
+var Link = nvrtcdriver.Operation{Name: "nvjitlink", Run: link}
 
 func link(ctx context.Context, lib *nvrtc.Library, task toolchain.Task) (*cuda.Output, error) {
 	job := task.Job

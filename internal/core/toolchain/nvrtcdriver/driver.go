@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/envlist"
@@ -56,21 +55,11 @@ func (d *Driver) Identify(ctx context.Context, _ *plan.Plan) (*toolchain.Toolcha
 	if err != nil {
 		return nil, err
 	}
-	return d.Toolchain(ctx, found, found.Programs, compile)
+	return d.Toolchain(ctx, found, found.Programs, Compile)
 }
 
-func compile(ctx context.Context, lib *nvrtc.Library, task toolchain.Task) (*cuda.Output, error) {
-	if task.InBatch {
-		return lib.Compile(ctx, task.Job, nvrtc.Alone)
-	}
-	return lib.Compile(ctx, task.Job, nvrtc.Unknown)
-}
-
-// A RunFunc does a task with a loaded NVRTC.
-type RunFunc func(context.Context, *nvrtc.Library, toolchain.Task) (*cuda.Output, error)
-
-// Toolchain identifies some of the libraries that come with an NVRTC, for a tool that calls run.
-func (d *Driver) Toolchain(ctx context.Context, found *nvrtc.Toolchain, programs []cuda.Program, run RunFunc) (*toolchain.Toolchain, error) {
+// Toolchain identifies some of the libraries that come with an NVRTC, for a tool that does operation.
+func (d *Driver) Toolchain(ctx context.Context, found *nvrtc.Toolchain, programs []cuda.Program, operation Operation) (*toolchain.Toolchain, error) {
 	key := wire.Labelled("nvrtc note 1")
 	key.Strings(pathsOf(programs))
 	var note toolchain.Note
@@ -86,54 +75,7 @@ func (d *Driver) Toolchain(ctx context.Context, found *nvrtc.Toolchain, programs
 	}
 	return &toolchain.Toolchain{
 		Path: found.Path, Programs: programs, Files: files, Settings: []string{found.Revision},
-		Headers: inputs.NewSystem(found.IncludeDirs, nil, found.Builtins), Tool: &tool{driver: d, found: found, run: run},
+		Headers: inputs.NewSystem(found.IncludeDirs, nil, found.Builtins),
+		Tool:    &tool{found: found, operation: operation, log: d.host.Log, find: d.Find},
 	}, nil
-}
-
-type tool struct {
-	driver *Driver
-	found  *nvrtc.Toolchain
-	run    RunFunc
-
-	mu  sync.Mutex
-	lib *nvrtc.Library
-}
-
-func (t *tool) open() (lib *nvrtc.Library, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.lib == nil {
-		t.lib, err = t.found.Open(t.driver.host.Log)
-	}
-	return t.lib, err
-}
-
-func (t *tool) Describe() (version string, archs []string, err error) {
-	lib, err := t.open()
-	if err != nil {
-		return "", nil, err
-	}
-	return lib.Version, lib.Archs, nil
-}
-
-func (t *tool) Run(ctx context.Context, task toolchain.Task) (*cuda.Output, error) {
-	lib, err := t.open()
-	if err != nil {
-		return nil, err
-	}
-	return t.run(ctx, lib, task)
-}
-
-func (t *tool) Unmoved() bool {
-	now, err := t.driver.Find()
-	return err == nil && slices.Equal(now.Programs, t.found.Programs) && slices.Equal(now.IncludeDirs, t.found.IncludeDirs)
-}
-
-func (t *tool) Close() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.lib == nil {
-		return nil
-	}
-	return t.lib.Close()
 }

@@ -2,6 +2,9 @@
 package registry
 
 import (
+	"fmt"
+	"log/slog"
+
 	"github.com/kernelc/kernelc/internal/core/toolchain"
 	"github.com/kernelc/kernelc/internal/core/toolchain/linkdriver"
 	"github.com/kernelc/kernelc/internal/core/toolchain/nvccdriver"
@@ -15,4 +18,14 @@ import (
 func New(host *toolchain.Host) *toolchain.Set {
 	nvrtc := nvrtcdriver.New(host)
 	return toolchain.NewSet(host, linkdriver.New(nvrtc), nvccdriver.New(host), nvrtc)
+}
+
+// Revive makes a tool in a worker, from the blueprint of a toolchain.Portable.
+func Revive(b toolchain.Blueprint, log *slog.Logger) (toolchain.Tool, error) {
+	for _, operation := range []nvrtcdriver.Operation{nvrtcdriver.Compile, linkdriver.Link} {
+		if operation.Name == b.Kind {
+			return operation.Revive(b.Data, log)
+		}
+	}
+	return nil, fmt.Errorf("it does not know %q", b.Kind)
 }

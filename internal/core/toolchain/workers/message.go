@@ -1,0 +1,209 @@
+package workers
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"log/slog"
+	"time"
+
+	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/wire"
+	"github.com/kernelc/kernelc/internal/core/toolchain"
+)
+
+// protocol changes with anything in this file. A worker that has another is not used.
+//
+//	conversation = greeting reply (order reply*)*
+//
+// Each message is its length in 8 bytes, low byte first, and then its fields in
+// the order of its code method. The parent sends the greeting and the orders.
+const protocol = "kernelc worker 1"
+
+// maxMessage only guards against a program that is no worker and writes text.
+const maxMessage = 1 << 36
+
+func send(w io.Writer, code func(*wire.Coder)) error {
+	message := wire.Encode(256, code)
+	_, err := w.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(message))), message...))
+	return err
+}
+
+func receive(r io.Reader, code func(*wire.Coder)) error {
+	var length uint64
+	if err := binary.Read(r, binary.LittleEndian, &length); err != nil {
+		return err
+	}
+	if length > maxMessage {
+		return errors.New("it does not speak " + protocol)
+	}
+	message := make([]byte, length)
+	if _, err := io.ReadFull(r, message); err != nil {
+		return err
+	}
+	return wire.Decode(message, code)
+}
+
+// A greeting tells a new worker which tool it is. The reply is final, and has an
+// error if the worker cannot be that.
+type greeting struct {
+	protocol, release string
+	blueprint         toolchain.Blueprint
+	toolchain         wire.Digest
+	// node is the node tier, if its Path is set.
+	node cache.DirConfig
+	// verbose asks for the debug log too.
+	verbose bool
+}
+
+func (g *greeting) code(c *wire.Coder) {
+	c.String(&g.protocol)
+	c.String(&g.release)
+	c.String(&g.blueprint.Kind)
+	c.Bytes(&g.blueprint.Data)
+	c.Digest(&g.toolchain)
+	c.String(&g.node.Path)
+	wire.Number(c, &g.node.MaxSize)
+	wire.Number(c, &g.node.MaxEntries)
+	wire.Number[time.Duration](c, &g.node.LockWait)
+	c.Bool(&g.verbose)
+}
+
+// An order is one task.
+type order struct {
+	toolchain.Task
+	// plain forbids precompiled headers.
+	plain bool
+}
+
+func (o *order) code(c *wire.Coder) {
+	codeJob(c, &o.Job)
+	wire.Slice(c, &o.Units, (*wire.Coder).Bytes)
+	c.Bool(&o.InBatch)
+	c.Bool(&o.plain)
+}
+
+// A reply is either final, or news of a task that goes on. The first reply to an
+// order is empty, and says that it has arrived.
+type reply struct {
+	// log is a record of the worker's log.
+	log *record
+	// header is the precompiled header that is in use from now on, or zero for none.
+	header *wire.Digest
+
+	final          bool
+	output         *toolchain.Output
+	compileError   *cuda.CompileError
+	toolchainError *cuda.ToolchainError
+	// peak is the most memory that the worker has ever held, in bytes.
+	peak int64
+}
+
+func (r *reply) code(c *wire.Coder) {
+	wire.Optional(c, &r.log, codeRecord)
+	wire.Optional(c, &r.header, (*wire.Coder).Digest)
+	c.Bool(&r.final)
+	wire.Optional(c, &r.output, codeOutput)
+	wire.Optional(c, &r.compileError, codeCompileError)
+	wire.Optional(c, &r.toolchainError, codeToolchainError)
+	wire.Number(c, &r.peak)
+}
+
+func finalReply(out *toolchain.Output, err error) *reply {
+	r := &reply{final: true, peak: peakMemory()}
+	switch {
+	case err == nil:
+		r.output = out
+	case !errors.As(err, &r.compileError) && !errors.As(err, &r.toolchainError):
+		r.toolchainError = &cuda.ToolchainError{Problem: err.Error()}
+	}
+	return r
+}
+
+func (r *reply) err() error {
+	switch {
+	case r.compileError != nil:
+		return r.compileError
+	case r.toolchainError != nil:
+		return r.toolchainError
+	}
+	return nil
+}
+
+// A record is one line of a log. Its attributes are keys and values by turns.
+type record struct {
+	level      int64
+	message    string
+	attributes []string
+}
+
+func codeRecord(c *wire.Coder, r *record) {
+	wire.Number(c, &r.level)
+	c.String(&r.message)
+	c.Strings(&r.attributes)
+}
+
+func (r *record) attrs() (attrs []slog.Attr) {
+	for i := 0; i+1 < len(r.attributes); i += 2 {
+		attrs = append(attrs, slog.String(r.attributes[i], r.attributes[i+1]))
+	}
+	return attrs
+}
+
+func codeJob(c *wire.Coder, j *cuda.Job) {
+	for _, text := range []*string{&j.Dir, &j.File, &j.Name, &j.SourcePath, (*string)(&j.Format)} {
+		c.String(text)
+	}
+	for _, list := range []*[]string{&j.Include, &j.SystemInclude, &j.Forced, &j.Defines, &j.Options, &j.Names, &j.Archs} {
+		c.Strings(list)
+	}
+	c.Bytes(&j.Source)
+	wire.Map(c, &j.Headers, (*wire.Coder).Bytes)
+	wire.Slice(c, &j.CPUs, (*wire.Coder).Int)
+}
+
+// codeOutput leaves out Includes and Strings, which only nvcc's preprocessor gives.
+func codeOutput(c *wire.Coder, o *toolchain.Output) {
+	c.String(&o.Version)
+	c.Bytes(&o.Image)
+	c.String(&o.Log)
+	wire.Map(c, &o.Symbols, (*wire.Coder).String)
+	c.Strings(&o.Read)
+	traced := o.Tried != nil
+	c.Bool(&traced)
+	c.Strings(&o.Tried)
+	if traced && o.Tried == nil {
+		o.Tried = []string{}
+	}
+	wire.Map(c, &o.Spills, func(c *wire.Coder, s *cuda.Spill) {
+		c.Int(&s.Stores)
+		c.Int(&s.Loads)
+	})
+}
+
+func codeCompileError(c *wire.Coder, e *cuda.CompileError) {
+	for _, text := range []*string{&e.Name, &e.Log, &e.Command, &e.Hint} {
+		c.String(text)
+	}
+	wire.Slice(c, &e.Diagnostics, func(c *wire.Coder, d *cuda.Diagnostic) {
+		c.String(&d.File)
+		c.Int(&d.Line)
+		c.String(&d.Severity)
+		c.String(&d.Message)
+	})
+}
+
+// codeToolchainError keeps only the text of the cause.
+func codeToolchainError(c *wire.Coder, e *cuda.ToolchainError) {
+	var cause string
+	if e.Err != nil {
+		cause = e.Err.Error()
+	}
+	for _, text := range []*string{&e.Problem, &e.Command, &e.Output, &e.Hint, &cause} {
+		c.String(text)
+	}
+	if e.Err == nil && cause != "" {
+		e.Err = errors.New(cause)
+	}
+}
