@@ -107,7 +107,7 @@ linters:
         cache-badger:
           list-mode: lax
           files: ["${base-path}/cache/{badger,storetest}/*.go", "!$test"]
-          allow: [github.com/kernelc/kernelc/internal/base/, github.com/kernelc/kernelc/cache$]
+          allow: [github.com/kernelc/kernelc/internal/base/, github.com/kernelc/kernelc/internal/service/disk$, github.com/kernelc/kernelc/cache$]
           deny: *other-packages
         nvcc:
           list-mode: lax

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -116,18 +117,30 @@ func (l *lab) startKernelcd(ctx context.Context, name string, env []string, args
 	return contender{}, fmt.Errorf("kernelcd did not start: %s", last)
 }
 
-// watchMemory samples a process's anonymous memory until the function it
+// memoryOf returns the anonymous memory of a process and of its children.
+func memoryOf(pid string) (bytes int64) {
+	status, _ := os.ReadFile("/proc/" + pid + "/status")
+	_, field, _ := strings.Cut(string(status), "RssAnon:")
+	_, _ = fmt.Sscan(field, &bytes)
+	bytes <<= 10
+	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
+	for _, list := range lists {
+		children, _ := os.ReadFile(list)
+		for child := range strings.FieldsSeq(string(children)) {
+			bytes += memoryOf(child)
+		}
+	}
+	return bytes
+}
+
+// watchMemory samples memoryOf a process until the function it
 // returns is called for the peak.
 func watchMemory(pid int) func() int64 {
 	result := make(chan int64)
 	go func() {
 		var peak int64
 		for {
-			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-			_, field, _ := strings.Cut(string(status), "RssAnon:")
-			var kib int64
-			_, _ = fmt.Sscan(field, &kib)
-			peak = max(peak, kib<<10)
+			peak = max(peak, memoryOf(strconv.Itoa(pid)))
 			select {
 			case result <- peak:
 				return

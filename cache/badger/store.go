@@ -5,32 +5,19 @@
 // whose Put has returned survives the death of that process; after a power cut
 // the newest records may be missing, but none is ever wrong. A [Store] is safe
 // for concurrent use.
+//
+// A full disk is an error, unless another program takes the last space just while
+// Badger makes a new file: that ends the process. kernelcd does not have this limit,
+// since it runs Badger in a process of its own.
 package badger
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
-	"sync"
-	"syscall"
-
-	"github.com/dgraph-io/badger/v4"
 
 	"github.com/kernelc/kernelc/cache"
-)
-
-// The directory, version 1:
-//
-//	holder   locked by the owner, and naming it:  "process " PID " (" PROGRAM ") on " HOST
-//	v1/      the database. A key is the 32 bytes of a cache.Key, its value the bytes of cache.Seal
-const (
-	holderFile  = "holder"
-	databaseDir = "v1"
+	"github.com/kernelc/kernelc/internal/service/disk"
 )
 
 // Config describes a [Store].
@@ -48,102 +35,40 @@ type Config struct {
 }
 
 // A Store is an open database.
-type Store struct {
-	dir       string
-	maxSize   int64
-	maxRecord int64
-	log       *slog.Logger
-	holder    *os.File
-	db        *badger.DB
-	index     index
+type Store struct{ disk *disk.Store }
 
-	// open is held for reading around each use of db, which must not be closed under a reader.
-	open   sync.RWMutex
-	closed bool
-	// write orders changes, so that the index always describes the database.
-	write            sync.Mutex
-	valueLog, keyLog logTail
-
-	wake       chan struct{} // tells the collector that there is garbage
-	stop       context.CancelFunc
-	collecting sync.WaitGroup
+// A HeldError says that another process has the directory open.
+type HeldError struct {
+	Dir    string
+	Holder string // such as "process 4711 (kernelcd) on login1"
 }
+
+func (e *HeldError) Error() string { return (*disk.HeldError)(e).Error() }
 
 // Open opens or creates a store. If another process has it open, the error is a [*HeldError].
 func Open(cfg Config) (*Store, error) {
-	if cfg.Dir == "" || cfg.MaxSize < 0 {
-		return nil, errors.New("a Badger store needs a directory, and a size limit that is not negative")
-	}
-	s := &Store{
-		dir:       filepath.Join(cfg.Dir, databaseDir),
-		maxSize:   cfg.MaxSize,
-		maxRecord: logFileSize(cfg.MaxSize),
-		log:       cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
-		valueLog:  logTail{ext: ".vlog"},
-		keyLog:    logTail{ext: ".mem"},
-		wake:      make(chan struct{}, 1),
-	}
-	if s.maxSize > 0 {
-		s.maxRecord = min(s.maxRecord, s.maxSize)
-	}
-	err := os.MkdirAll(s.dir, 0o700)
-	if err != nil {
+	s, err := disk.Open(disk.Config{Dir: cfg.Dir, MaxSize: cfg.MaxSize, Logger: cfg.Logger})
+	if held, ok := errors.AsType[*disk.HeldError](err); ok {
+		return nil, (*HeldError)(held)
+	} else if err != nil {
 		return nil, err
 	}
-	if s.holder, err = hold(cfg.Dir); err != nil {
-		return nil, err
-	}
-	if err := requireTreeSpace(s.dir, 0); err != nil {
-		return nil, errors.Join(err, s.holder.Close())
-	}
-	if s.db, err = openDatabase(s.dir, logFileSize(cfg.MaxSize), s.log); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot open the database in %s; remove it to start empty: %w", s.dir, err), s.holder.Close())
-	}
-	var ctx context.Context
-	ctx, s.stop = context.WithCancel(context.Background())
-	if err := s.load(); err != nil {
-		return nil, errors.Join(err, s.Close())
-	}
-	s.collecting.Go(func() { s.collector(ctx) })
-	return s, nil
+	return &Store{s}, nil
 }
 
 // Close waits for the calls under way and gives up the directory.
 //
 // Closing writes. If the disk is too full for that, the error is [syscall.ENOSPC]
 // and the store stays open. The process may then end without losing a record.
-func (s *Store) Close() error {
-	s.stop()
-	s.collecting.Wait()
-	s.open.Lock()
-	defer s.open.Unlock()
-	if s.closed {
-		return nil
-	}
-	if err := requireTreeSpace(s.dir, 0); errors.Is(err, syscall.ENOSPC) {
-		return err
-	}
-	s.closed = true
-	return errors.Join(s.db.Close(), s.holder.Close())
-}
+func (s *Store) Close() error { return s.disk.Close() }
 
 // Get returns the record under key, verified, and marks it as used.
-func (s *Store) Get(ctx context.Context, key cache.Key) ([]byte, error) {
-	sealed, err := s.AppendSealed(ctx, nil, key)
-	if err != nil {
-		return nil, err
-	}
-	return cache.Unseal(key, sealed)
-}
+func (s *Store) Get(ctx context.Context, key cache.Key) ([]byte, error) { return s.disk.Get(ctx, key) }
 
 // AppendSealed is Get for a server: it appends the record to dst as [cache.Seal]
 // made it, and leaves the verifying to whoever receives it.
 func (s *Store) AppendSealed(ctx context.Context, dst []byte, key cache.Key) ([]byte, error) {
-	if err := s.enter(ctx); err != nil {
-		return nil, err
-	}
-	defer s.open.RUnlock()
-	return s.read(dst, key)
+	return s.disk.AppendSealed(ctx, dst, key)
 }
 
 // Put stores a record and evicts others to make room.
@@ -151,31 +76,7 @@ func (s *Store) AppendSealed(ctx context.Context, dst []byte, key cache.Key) ([]
 // A record must fit in one of the database's files: an eighth of MaxSize, but at
 // least 1 MiB and at most 128 MiB. For a larger one the error is [syscall.EFBIG].
 func (s *Store) Put(ctx context.Context, key cache.Key, data []byte) error {
-	sealed := cache.Seal(key, data)
-	size := int64(len(sealed))
-	if size > s.maxRecord {
-		return fmt.Errorf("a record of %d bytes is over the limit of %d for %s: %w", size, s.maxRecord, s.dir, syscall.EFBIG)
-	}
-	if err := s.enter(ctx); err != nil {
-		return err
-	}
-	defer s.open.RUnlock()
-	s.write.Lock()
-	defer s.write.Unlock()
-
-	if err := s.reserveFor(size); err != nil {
-		return err
-	}
-	if old, err := s.read(nil, key); err == nil {
-		if _, err := cache.Unseal(key, old); errors.Is(err, cache.ErrNewerFormat) {
-			return nil
-		}
-	}
-	if err := s.db.Update(func(txn *badger.Txn) error { return txn.Set(key[:], sealed) }); err != nil {
-		return fmt.Errorf("cannot write to %s: %w", s.dir, err)
-	}
-	s.index.add(key, size)
-	return s.evict()
+	return s.disk.Put(ctx, key, data)
 }
 
 // Usage describes what a store holds.
@@ -186,48 +87,4 @@ type Usage struct {
 }
 
 // Usage returns the store's present usage. It is cheap.
-func (s *Store) Usage() Usage { return s.index.usage() }
-
-// enter begins a use of the database, which s.open.RUnlock ends.
-func (s *Store) enter(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	s.open.RLock()
-	if s.closed {
-		s.open.RUnlock()
-		return fmt.Errorf("%s: %w", s.dir, fs.ErrClosed)
-	}
-	return nil
-}
-
-func (s *Store) read(dst []byte, key cache.Key) ([]byte, error) {
-	if !s.index.touch(key) {
-		return nil, cache.ErrNotFound
-	}
-	var found []byte
-	read := func(txn *badger.Txn) error {
-		item, err := txn.Get(key[:])
-		if err != nil {
-			return err
-		}
-		return item.Value(func(sealed []byte) error {
-			found = append(dst, sealed...) //nolint:gocritic // dst must stay as it is for a second try.
-			return nil
-		})
-	}
-	err := s.db.View(read)
-	if err == nil && len(found) == len(dst) {
-		// Badger yields nothing if the collector moved the value since the lookup.
-		err = s.db.View(read)
-	}
-	switch {
-	case errors.Is(err, badger.ErrKeyNotFound):
-		return nil, cache.ErrNotFound
-	case err != nil:
-		return nil, fmt.Errorf("cannot read from %s: %w", s.dir, err)
-	case len(found) == len(dst):
-		return nil, fmt.Errorf("%w: its value is missing from %s", cache.ErrDamaged, s.dir)
-	}
-	return found, nil
-}
+func (s *Store) Usage() Usage { return Usage(s.disk.Usage()) }

@@ -289,6 +289,7 @@ func (h *Handler) lease(w http.ResponseWriter, r *http.Request, key cache.Key) s
 		setDuration(w.Header(), headerTTL, h.ttl)
 		return accept(w, http.StatusOK, 0)
 	default:
+		setDuration(w.Header(), headerTTL, cmp.Or(held.TTL, h.ttl))
 		setDuration(w.Header(), headerIdle, held.Idle)
 		w.Header().Set(headerProcess, held.Process)
 		return accept(w, http.StatusConflict, 0)

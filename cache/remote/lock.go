@@ -35,13 +35,14 @@ func (c serverLeases) Take(ctx context.Context, key cache.Key, want cache.Lease,
 	if err != nil {
 		return cache.Lease{}, err
 	}
-	if ttl, ok := getDuration(reply.header, headerTTL); ok && reply.status == http.StatusOK {
+	ttl, hasTTL := getDuration(reply.header, headerTTL)
+	if hasTTL && reply.status == http.StatusOK {
 		c.leaseOutage.end(last)
 		want.TTL = ttl
 		return want, nil
 	}
 	if idle, ok := getDuration(reply.header, headerIdle); ok && reply.status == http.StatusConflict {
-		return cache.Lease{Process: reply.header.Get(headerProcess), Idle: idle}, nil
+		return cache.Lease{Process: reply.header.Get(headerProcess), Idle: idle, TTL: ttl}, nil
 	}
 	c.locker.Log.DebugContext(ctx, "the remote cache grants no lease", "url", c.shown, "status", reply.status)
 	if reply.storeIsDown() {

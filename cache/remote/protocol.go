@@ -25,7 +25,8 @@ import (
 //	PUT record         204; 413 if too long; 422 if the seal is wrong; 503 if busy
 //	POST lease         takes or renews it for Kernelc-Holder, who may add Kernelc-Process
 //	                   200 with Kernelc-Lease-Ttl; after leasePoll, 409 with
-//	                   Kernelc-Lease-Idle and the holder's Kernelc-Process
+//	                   Kernelc-Lease-Idle and the holder's Kernelc-Process, and
+//	                   since the second release with Kernelc-Lease-Ttl too
 //	DELETE lease       204; releases it if Kernelc-Holder holds it
 //
 // Durations are whole milliseconds. An unknown token gets 401, and a read-only

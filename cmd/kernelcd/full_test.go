@@ -1,99 +1,213 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/internal/testkit/stores"
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
-// smallDisk returns a directory on a file system of its own, and a function that
-// takes all the space left on it, as another program might.
-func smallDisk(t *testing.T) (dir string, fill func() (free func())) {
-	root := t.TempDir()
-	if err := syscall.Mount("tmpfs", root, "tmpfs", 0, "size=96m"); err != nil {
-		t.Skipf("cannot mount a small file system: %v", err)
-	}
-	t.Cleanup(func() { require.NoError(t, syscall.Unmount(root, syscall.MNT_DETACH)) })
-	return filepath.Join(root, "cache"), func() func() {
-		f, err := os.CreateTemp(root, "filler")
-		require.NoError(t, err)
-		defer f.Close()
-		for chunk := make([]byte, 8<<20); err == nil; {
-			_, err = f.Write(chunk)
+const restarted = "started the database's process again"
+
+// signalWorker signals the server's database process, if it has one just now.
+func (d *daemon) signalWorker(sig syscall.Signal) {
+	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", d.Process.Pid))
+	for _, list := range lists {
+		children, _ := os.ReadFile(list)
+		for child := range strings.FieldsSeq(string(children)) {
+			if pid, err := strconv.Atoi(child); err == nil {
+				_ = syscall.Kill(pid, sig)
+			}
 		}
-		require.ErrorIs(t, err, syscall.ENOSPC)
-		return func() { require.NoError(t, os.Remove(f.Name())) }
 	}
 }
 
-func TestADiskThatFillsUnderUploadsIsNoCrash(t *testing.T) {
-	rounds := 2
-	if testenv.Long() {
-		rounds = 40
-	}
-	for round := range rounds {
-		t.Run(fmt.Sprint(round), func(t *testing.T) {
-			dir, fill := smallDisk(t)
-			args := []string{"--max-size", "64MiB"}
-			d := start(t, dir, args...)
-			c := d.client(t, d.token(t))
-			require.NoError(t, c.Put(t.Context(), keyOf("first"), keptData(keyOf("first"))))
-			uploaded := make(chan []cache.Key)
-			go func() {
-				// These are too few to make Badger begin a new file, whose space cannot be kept for it.
-				var kept []cache.Key
-				for i := range 5000 {
-					key := keyOf(fmt.Sprint(i))
-					if c.Put(t.Context(), key, keptData(key)) != nil {
-						break
-					}
-					kept = append(kept, key)
-				}
-				uploaded <- kept
-			}()
-			time.Sleep(rand.N(300 * time.Millisecond))
-			free := fill()
-			kept := append(<-uploaded, keyOf("first"))
-			freeRest := fill()
+// dropAllocation frees what was allocated ahead in a file, as a copy-on-write file system in effect does.
+func dropAllocation(t *testing.T, path string, from int64) {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	require.NoError(t, err)
+	defer f.Close()
+	require.NoError(t, unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, from, 1<<30))
+}
 
-			assert.ErrorContains(t, c.Put(t.Context(), keyOf("k"), nil), "507")
-			requireKept(t, c, kept)
-			status, log := d.signal([]syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}[round%2])
-			require.Equal(t, -(round % 2), status, log)
+func TestADiskThatFillsAsBadgerBeginsAFileIsNoCrash(t *testing.T) {
+	for name, fill := range map[string]func(testenv.Disk, testing.TB) func(){"Blocks": testenv.Disk.Fill, "Inodes": testenv.Disk.FillInodes} {
+		t.Run(name, func(t *testing.T) {
+			disk := testenv.SmallDisk(t, 32)
+			d := start(t, filepath.Join(disk.Root, "cache"), "--max-size", "8MiB")
+			c, large := d.client(t, d.token(t)), strings.Repeat("x", 600<<10)
+			require.NoError(t, c.Put(t.Context(), keyOf("tiny"), []byte("tiny")))
+			require.NoError(t, c.Put(t.Context(), keyOf("first"), []byte(large)))
 
-			freeLast := fill()
-			status, log = refused(t, dir, args...)
-			assert.Equal(t, exitFailure, status, log)
-			assert.Equal(t, 1, strings.Count(log, "\n"), log)
-			assert.Contains(t, log, "no space left")
+			// This upload passes every check of the space, and completes a file of 1 MiB.
+			d.signalWorker(syscall.SIGSTOP)
+			before, refusal := disk.Free(t), make(chan error, 1)
+			go func() { refusal <- c.Put(t.Context(), keyOf("second"), []byte(large)) }()
+			require.Eventually(t, func() bool { return disk.Free(t) < before-500<<10 }, time.Minute, time.Millisecond)
+			dropAllocation(t, filepath.Join(d.dir, "v1", "000001.vlog"), 620<<10)
+			free := fill(disk, t)
+			d.signalWorker(syscall.SIGCONT)
+			assert.ErrorContains(t, <-refusal, "507")
+			assert.True(t, holds(t, c, keyOf("first"), large))
+			assert.True(t, holds(t, c, keyOf("tiny"), "tiny"))
 
 			free()
-			freeRest()
-			freeLast()
-			d = start(t, dir, args...)
-			requireKept(t, d.client(t, d.token(t)), kept)
+			require.NoError(t, c.Put(t.Context(), keyOf("second"), []byte(large)))
+			assert.True(t, holds(t, c, keyOf("first"), large))
+			status, log := d.signal(syscall.SIGTERM)
+			assert.Zero(t, status, log)
+			assert.Contains(t, log, restarted)
+			assert.NotContains(t, log, "goroutine")
 		})
 	}
 }
 
+// One server lives through all rounds. In some, its database is stopped while the
+// disk is filled, so that the space goes at once, and at any point of Badger's work.
+func TestARivalThatTakesTheDiskAtAnyMomentCostsOnlyUploads(t *testing.T) {
+	rounds := 8
+	if testenv.Long() {
+		rounds = 600
+	}
+	disk := testenv.SmallDisk(t, 160)
+	// The limit is never reached, but makes for small files that are often collected.
+	dir, args := filepath.Join(disk.Root, "cache"), []string{"--max-size", "32MiB"}
+	d := start(t, dir, args...)
+	c := d.client(t, d.token(t))
+
+	var (
+		mu   sync.Mutex
+		kept []cache.Key
+		load sync.WaitGroup
+	)
+	acknowledged := func() []cache.Key {
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Clip(kept)
+	}
+	running, stop := context.WithCancel(t.Context())
+	defer load.Wait()
+	defer stop()
+	for writer := range 2 {
+		load.Go(func() {
+			for churn := make([]byte, 900<<10); running.Err() == nil; {
+				if key := keyOf(fmt.Sprint(rand.Uint64())); c.Put(running, key, keptData(key)) == nil {
+					mu.Lock()
+					kept = append(kept, key)
+					mu.Unlock()
+				}
+				if c.Put(running, keyOf(fmt.Sprint("churn", writer)), churn) != nil {
+					time.Sleep(5 * time.Millisecond)
+				}
+			}
+		})
+	}
+	load.Go(func() {
+		for ; running.Err() == nil; time.Sleep(2 * time.Millisecond) {
+			if keys := acknowledged(); len(keys) > 0 {
+				key := keys[rand.N(len(keys))]
+				got, err := c.Get(t.Context(), key)
+				if !assert.NoError(t, err) || !assert.Equal(t, keptData(key), got) {
+					return
+				}
+			}
+		}
+	})
+
+	for round := range rounds {
+		before := len(acknowledged())
+		require.Eventually(t, func() bool { return len(acknowledged()) > before+2 }, 2*time.Minute, time.Millisecond, "uploads resume: %s", &d.log)
+		time.Sleep(rand.N(100 * time.Millisecond))
+		fill := disk.Fill
+		if round%4 == 3 {
+			fill = disk.FillInodes
+		}
+		if round%4 > 0 {
+			d.signalWorker(syscall.SIGSTOP)
+		}
+		free := fill(t)
+		d.signalWorker(syscall.SIGCONT)
+		time.Sleep(rand.N(100 * time.Millisecond))
+		require.Equal(t, "ok\n", d.page(t, http.DefaultClient, "/healthz"))
+		free()
+	}
+	stop()
+	load.Wait()
+	requireKept(t, c, kept)
+	status, log := d.signal(syscall.SIGTERM)
+	require.Zero(t, status, log)
+	d = start(t, dir, args...)
+	requireKept(t, d.client(t, d.token(t)), kept)
+	t.Logf("%d rounds: the database's process was started again %d times, and all %d acknowledged uploads were kept",
+		rounds, strings.Count(log, restarted), len(kept))
+}
+
+func TestAStopAndAStartOnAFullDiskLoseNothing(t *testing.T) {
+	for sig, want := range map[syscall.Signal]int{syscall.SIGTERM: 0, syscall.SIGKILL: -1} {
+		disk := testenv.SmallDisk(t, 32)
+		dir, args := filepath.Join(disk.Root, "cache"), []string{"--max-size", "8MiB"}
+		d := start(t, dir, args...)
+		c, key := d.client(t, d.token(t)), keyOf("first")
+		require.NoError(t, c.Put(t.Context(), key, keptData(key)))
+		free := disk.Fill(t)
+		assert.ErrorContains(t, c.Put(t.Context(), keyOf("k"), nil), "507")
+		status, log := d.signal(sig)
+		require.Equal(t, want, status, log)
+
+		freeRest := disk.Fill(t)
+		status, log = refused(t, dir, args...)
+		assert.Equal(t, exitFailure, status, log)
+		assert.Equal(t, 1, strings.Count(log, "\n"), log)
+		assert.Contains(t, log, "no space left")
+
+		free()
+		freeRest()
+		d = start(t, dir, args...)
+		requireKept(t, d.client(t, d.token(t)), []cache.Key{key})
+	}
+}
+
+func TestADatabaseProcessThatIsKilledGoesUnnoticed(t *testing.T) {
+	d := start(t, t.TempDir())
+	c := d.client(t, d.token(t))
+	var kept []cache.Key
+	for _, sig := range []syscall.Signal{syscall.SIGKILL, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGKILL} {
+		d.signalWorker(sig)
+		requireKept(t, c, kept)
+		key := keyOf(fmt.Sprint(len(kept)))
+		require.NoError(t, c.Put(t.Context(), key, keptData(key)))
+		kept = append(kept, key)
+	}
+	requireKept(t, c, kept)
+	status, log := d.signal(syscall.SIGTERM)
+	assert.Zero(t, status)
+	assert.Equal(t, 2, strings.Count(log, restarted), log)
+	assert.NotContains(t, log, "ERROR")
+}
+
 func TestAReplicaWithAFullDiskServesFromTheStore(t *testing.T) {
-	dir, fill := smallDisk(t)
-	v := stores.StartValkey(t)
-	c, key := newSite(t, &v.Server, v.URL).start(t, dir, "--max-size", "64MiB").client(t, siteToken), keyOf("k")
+	disk, v := testenv.SmallDisk(t, 32), stores.StartValkey(t)
+	d := newSite(t, &v.Server, v.URL).start(t, filepath.Join(disk.Root, "cache"), "--max-size", "8MiB")
+	c, key := d.client(t, siteToken), keyOf("k")
 	require.NoError(t, c.Put(t.Context(), key, []byte("old")))
-	fill()
+	disk.Fill(t)
 	require.NoError(t, c.Put(t.Context(), key, []byte("new")))
 	assert.True(t, holds(t, c, key, "new"))
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/kernelc/kernelc/internal/app/limit"
 	"github.com/kernelc/kernelc/internal/app/release"
+	"github.com/kernelc/kernelc/internal/service/disk"
 )
 
 const (
@@ -48,7 +49,12 @@ type options struct {
 // A usageError is the fault of the command line or of a file that it names.
 type usageError struct{ error }
 
-func main() { os.Exit(run()) }
+func (e usageError) Unwrap() error { return e.error }
+
+func main() {
+	disk.RunIfWorker()
+	os.Exit(run())
+}
 
 func run() int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
@@ -66,7 +72,7 @@ func run() int {
 		return 0
 	}
 	fmt.Fprintln(os.Stderr, "kernelcd:", err)
-	if _, usage := errors.AsType[usageError](err); usage || !started {
+	if _, usage := errors.AsType[usageError](err); (usage || !started) && !errors.Is(err, syscall.ENOSPC) {
 		return exitUsage
 	}
 	return exitFailure

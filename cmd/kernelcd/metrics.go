@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/kernelc/kernelc/cache/badger"
+	"github.com/kernelc/kernelc/internal/service/disk"
 	"github.com/kernelc/kernelc/internal/service/replica"
 )
 
@@ -18,7 +18,7 @@ type metrics struct {
 	requests, bytes *prometheus.CounterVec
 }
 
-func newMetrics(store *badger.Store, maxSize int64) *metrics {
+func newMetrics(store *disk.Store, maxSize int64) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	add := promauto.With(registry)

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/cache"
-	"github.com/kernelc/kernelc/cache/badger"
 	"github.com/kernelc/kernelc/cache/remote"
+	"github.com/kernelc/kernelc/internal/service/disk"
 	"github.com/kernelc/kernelc/internal/service/replica"
 )
 
@@ -39,21 +39,21 @@ func serve(ctx context.Context, opts options, log *slog.Logger) (err error) {
 		defer func() { err = errors.Join(err, shared.Close()) }()
 	}
 	// The disk comes before the port, so that a second server is told who holds it.
-	disk, err := badger.Open(badger.Config{Dir: opts.dir, MaxSize: int64(opts.maxSize), Logger: log})
+	local, err := disk.Open(disk.Config{Dir: opts.dir, MaxSize: int64(opts.maxSize), Logger: log, Worker: true})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, closeDisk(disk, log)) }()
+	defer func() { err = errors.Join(err, closeDisk(local, log)) }()
 
 	tokenFile := cmp.Or(opts.tokenFile, filepath.Join(opts.dir, "tokens"))
 	tokens, err := loadTokens(tokenFile, log)
 	if err != nil {
 		return usageError{err}
 	}
-	stats := newMetrics(disk, int64(opts.maxSize))
-	store, ready := cache.Store(disk), func() bool { return true }
+	stats := newMetrics(local, int64(opts.maxSize))
+	store, ready := cache.Store(local), func() bool { return true }
 	if shared != nil {
-		r := replica.Start(replica.Config{Store: shared, Disk: disk, Refresh: opts.refresh, Log: log.With("store", shared.String())})
+		r := replica.Start(replica.Config{Store: shared, Disk: local, Refresh: opts.refresh, Log: log.With("store", shared.String())})
 		defer r.Close()
 		stats.addReplica(r)
 		store, ready = r, func() bool { return r.Status().Up }
@@ -85,7 +85,7 @@ func serve(ctx context.Context, opts options, log *slog.Logger) (err error) {
 	if err != nil {
 		return err
 	}
-	usage := disk.Usage()
+	usage := local.Usage()
 	log.InfoContext(ctx, "listening", "url", url, "dir", opts.dir, "entries", usage.Entries, "size", usage.Size)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
@@ -109,8 +109,8 @@ func serve(ctx context.Context, opts options, log *slog.Logger) (err error) {
 }
 
 // closeDisk leaves the database of a full disk as a kill would, which loses nothing.
-func closeDisk(disk *badger.Store, log *slog.Logger) error {
-	err := disk.Close()
+func closeDisk(local *disk.Store, log *slog.Logger) error {
+	err := local.Close()
 	if errors.Is(err, syscall.ENOSPC) {
 		log.Warn("the disk is too full to close the database; the next start recovers it", "error", err)
 		return nil

@@ -28,6 +28,10 @@ func Observe(ctx context.Context) (_ context.Context, released func() bool) {
 	}
 }
 
+// Observed reports whether the caller of Lock wants to hear of a release. Such a
+// caller needs no lock once it has waited for one, and Lock may return without it.
+func Observed(ctx context.Context) bool { return ctx.Value(reportKey{}) != nil }
+
 // Report is for Lock to call. A holder that died did not give the lock up: a
 // job that was killed must not make every node of the next one compile.
 func Report(ctx context.Context, released bool) {

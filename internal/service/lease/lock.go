@@ -83,6 +83,10 @@ func (l *Locker) Lock(ctx context.Context, key cache.Key) (unlock func(), err er
 			// A holder who had been silent for long did not give the lease up: it ran out.
 			handover.Report(ctx, other != nil && other.Idle < cmp.Or(other.TTL, held.TTL)/2)
 			return l.hold(context.WithoutCancel(ctx), key, held), nil
+		case handover.Observed(ctx) && other != nil && other.Process != held.Process && other.Idle < other.TTL/2:
+			// The lease was given up, and another waiter has it. Taking it in turn would cost each two writes.
+			handover.Report(ctx, true)
+			return func() {}, nil
 		case held.Idle >= l.LockWait:
 			l.Log.DebugContext(ctx, "the holder of a lease is silent", "key", key, "idle", held.Idle)
 			return func() {}, nil

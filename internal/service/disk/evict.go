@@ -1,12 +1,10 @@
-package badger
+package disk
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/dgraph-io/badger/v4"
+	"time"
 
 	"github.com/kernelc/kernelc/cache"
 )
@@ -16,18 +14,10 @@ import (
 func (s *Store) load() error {
 	x := &s.index
 	x.entries = map[cache.Key]entry{}
-	err := s.db.View(func(txn *badger.Txn) error {
-		keys := txn.NewIterator(badger.IteratorOptions{})
-		defer keys.Close()
-		for keys.Rewind(); keys.Valid(); keys.Next() {
-			if item := keys.Item(); len(item.Key()) == len(cache.Key{}) {
-				// ValueSize is off by a few bytes, but does not touch the value log.
-				x.entries[cache.Key(item.Key())] = entry{item.ValueSize(), item.Version()}
-				x.size += item.ValueSize()
-				x.clock = max(x.clock, item.Version())
-			}
-		}
-		return nil
+	err := s.db.each(func(key cache.Key, size int64, version uint64) {
+		x.entries[key] = entry{size, version}
+		x.size += size
+		x.clock = max(x.clock, version)
 	})
 	if err != nil {
 		return fmt.Errorf("cannot read %s: %w", s.dir, err)
@@ -49,7 +39,7 @@ func (s *Store) evict() error {
 				s.log.Warn("cannot evict", "error", err)
 				return nil // the next Put that finds room goes on
 			}
-			if err := s.db.Update(func(txn *badger.Txn) error { return deleteAll(txn, batch) }); err != nil {
+			if err := s.db.remove(batch); err != nil {
 				return fmt.Errorf("cannot evict from %s: %w", s.dir, err)
 			}
 			s.index.remove(batch)
@@ -62,15 +52,6 @@ func (s *Store) evict() error {
 	return nil
 }
 
-func deleteAll(txn *badger.Txn, keys []cache.Key) error {
-	for i := range keys {
-		if err := txn.Delete(keys[i][:]); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (s *Store) wakeCollector() {
 	select {
 	case s.wake <- struct{}{}:
@@ -79,14 +60,18 @@ func (s *Store) wakeCollector() {
 }
 
 func (s *Store) collector(ctx context.Context) {
+	// The garbage may be what keeps uploads out, and then nothing else would wake the collector.
+	var retry <-chan time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.wake:
-			if err := s.collect(ctx); err != nil {
-				s.log.WarnContext(ctx, "cannot collect the value log", "error", err)
-			}
+		case <-retry:
+		}
+		if err := s.collect(ctx); err != nil {
+			s.log.WarnContext(ctx, "cannot collect the value log", "error", err)
+			retry = time.After(time.Minute)
 		}
 	}
 }
@@ -102,38 +87,32 @@ func (s *Store) collect(ctx context.Context) error {
 		return err
 	}
 	for ctx.Err() == nil {
-		// A rewrite reads the newest version without a lock, so no write may run beside it.
-		s.write.Lock()
-		err := requireSpace(s.dir, logFileSize(s.maxSize)+memTableSize)
-		if err == nil {
-			err = s.db.RunValueLogGC(0.25)
-		}
-		s.write.Unlock()
-		if errors.Is(err, badger.ErrNoRewrite) {
-			break
-		} else if err != nil {
+		if found, err := s.rewrite(); !found || err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (s *Store) rewrite() (found bool, err error) {
+	// A rewrite reads the newest version without a lock, so no write may run beside it.
+	s.write.Lock()
+	defer s.write.Unlock()
+	if err := requireSpace(s.dir, logFileSize(s.maxSize)+memTableSize); err != nil {
+		return false, err
+	}
+	return s.db.rewrite()
+}
+
 // compact merges the whole tree. Badger learns that a value is dead only when it
 // compacts the key, and by itself would do that once in some 400,000 writes:
-// tens of gigabytes of kernels. Dropping a prefix is its only way to flush and
-// compact on demand, so compact writes a key in order to drop it.
+// tens of gigabytes of kernels.
 func (s *Store) compact() error {
-	// No record's key can start with one that is longer than itself.
-	marker := make([]byte, 2*len(cache.Key{}))
-
-	s.write.Lock() // Badger fails the writes that come during a drop.
-	err := s.db.Update(func(txn *badger.Txn) error { return txn.Set(marker, nil) })
-	if err == nil {
-		err = s.db.DropPrefix(marker)
-	}
+	s.write.Lock() // Badger fails the writes that come during a flush.
+	err := s.db.flush()
 	s.write.Unlock()
 	if err != nil {
 		return err
 	}
-	return s.db.Flatten(1)
+	return s.db.flatten()
 }

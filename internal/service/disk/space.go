@@ -1,4 +1,4 @@
-package badger
+package disk
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,7 +19,19 @@ import (
 // or closing, which flush and merge the tree.
 //
 // A check does not keep the space. A record's own bytes are therefore allocated
-// first, but that cannot be done for the files that Badger makes by itself.
+// first, but that cannot be done for the files that Badger makes by itself: new
+// logs, tables and statistics. On tmpfs even reading a hole needs space. Without
+// inodes Badger fails an assertion, and after a failed flush it tries for ever.
+// The checks make all this rare, and only a worker process makes it harmless.
+
+func diskFull(dir string) error {
+	return fmt.Errorf("cannot write to %s; free some space, or lower the size limit: %w", dir, syscall.ENOSPC)
+}
+
+// saysFull reports whether a message blames a full disk. Badger passes on only the words of an error.
+func saysFull(message string) bool {
+	return strings.Contains(message, syscall.ENOSPC.Error()) || strings.Contains(message, syscall.EDQUOT.Error())
+}
 
 // requireSpace fails with ENOSPC unless the disk of dir has so many bytes free.
 func requireSpace(dir string, needed int64) error {
@@ -103,7 +116,7 @@ func (t *logTail) allocate(dir string, names []string, size int64) error {
 	// Pages that the kernel has read ahead count as written, so this leaves no gap before them.
 	err = unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, t.end, end-t.end+size)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-		return fmt.Errorf("cannot write to %s; free some space, or lower the size limit: %w", dir, syscall.ENOSPC)
+		return diskFull(dir)
 	}
 	t.end = end
 	return nil
