@@ -319,7 +319,7 @@ linters:
               desc: package config is the only reader of settings
         server-only:
           list-mode: lax
-          files: [$all, "!$test", "!${base-path}/cache/badger/*.go", "!${base-path}/cmd/kernelcd/*.go", "!${base-path}/bench/**"]
+          files: [$all, "!$test", "!${base-path}/internal/service/disk/*.go", "!${base-path}/cmd/kernelcd/*.go", "!${base-path}/bench/**"]
           deny:
             - pkg: github.com/dgraph-io/badger
               desc: every rank starts kernelc, so only kernelcd links Badger

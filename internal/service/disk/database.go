@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -32,6 +34,9 @@ type local struct {
 	*badger.DB
 	dir  string
 	lock *os.File
+	seed maphash.Seed
+	// broken is the error of a compaction that must be undone. Nothing may be written until then.
+	broken error
 }
 
 func openLocal(dir string, fileSize int64, log *slog.Logger) (*local, error) {
@@ -50,11 +55,11 @@ func openLocal(dir string, fileSize int64, log *slog.Logger) (*local, error) {
 		}
 		return nil, fmt.Errorf("cannot open the database in %s; remove it to start empty: %w", dir, err)
 	}
-	return &local{db, dir, lock}, nil
+	return &local{DB: db, dir: dir, lock: lock, seed: maphash.MakeSeed()}, nil
 }
 
 func openBadger(dir string, fileSize int64, log *slog.Logger) (*badger.DB, error) {
-	if err := removeEmptyLogs(dir); err != nil {
+	if err := errors.Join(undoCompaction(dir), removeEmptyLogs(dir)); err != nil {
 		return nil, err
 	}
 	// Values go to the mapped value log and only keys to the tree, so the tree
@@ -64,7 +69,8 @@ func openBadger(dir string, fileSize int64, log *slog.Logger) (*badger.DB, error
 		WithValueLogFileSize(fileSize).
 		WithMemTableSize(memTableSize).
 		WithNumMemtables(2).
-		WithNumCompactors(2).
+		WithNumCompactors(0). // see compact.go
+		WithNumLevelZeroTablesStall(math.MaxInt32).
 		WithCompression(options.None).
 		WithBlockCacheSize(0).
 		WithDetectConflicts(false).
@@ -153,12 +159,19 @@ func valueMissing(dir string) error {
 	return fmt.Errorf("%w: its value is missing from %s", cache.ErrDamaged, dir)
 }
 
+func (db *local) update(change func(*badger.Txn) error) error {
+	if db.broken != nil {
+		return fmt.Errorf("the database must be opened again: %w", db.broken)
+	}
+	return db.Update(change)
+}
+
 func (db *local) set(key cache.Key, sealed []byte) error {
-	return db.Update(func(txn *badger.Txn) error { return txn.Set(key[:], sealed) })
+	return db.update(func(txn *badger.Txn) error { return txn.Set(key[:], sealed) })
 }
 
 func (db *local) remove(keys []cache.Key) error {
-	return db.Update(func(txn *badger.Txn) error {
+	return db.update(func(txn *badger.Txn) error {
 		for i := range keys {
 			if err := txn.Delete(keys[i][:]); err != nil {
 				return err
@@ -167,19 +180,6 @@ func (db *local) remove(keys []cache.Key) error {
 		return nil
 	})
 }
-
-// flush writes a key in order to drop it, since dropping a prefix is Badger's only
-// way to flush and compact on demand.
-func (db *local) flush() error {
-	// No record's key can start with one that is longer than itself.
-	marker := make([]byte, 2*len(cache.Key{}))
-	if err := db.Update(func(txn *badger.Txn) error { return txn.Set(marker, nil) }); err != nil {
-		return err
-	}
-	return db.DropPrefix(marker)
-}
-
-func (db *local) flatten() error { return db.Flatten(1) }
 
 func (db *local) rewrite() (found bool, err error) {
 	err = db.RunValueLogGC(0.25)

@@ -104,15 +104,8 @@ func (s *Store) rewrite() (found bool, err error) {
 	return s.db.rewrite()
 }
 
-// compact merges the whole tree. Badger learns that a value is dead only when it
-// compacts the key, and by itself would do that once in some 400,000 writes:
-// tens of gigabytes of kernels.
 func (s *Store) compact() error {
-	s.write.Lock() // Badger fails the writes that come during a flush.
-	err := s.db.flush()
-	s.write.Unlock()
-	if err != nil {
-		return err
-	}
-	return s.db.flatten()
+	s.write.Lock()
+	defer s.write.Unlock()
+	return s.db.compact()
 }

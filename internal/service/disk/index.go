@@ -19,6 +19,7 @@ type index struct {
 	size    int64
 	evicted int64
 	garbage int64 // bytes replaced or evicted, and not yet collected
+	writes  int   // since the last collection
 }
 
 type entry struct {
@@ -44,6 +45,7 @@ func (x *index) add(key cache.Key, size int64) {
 	replaced := x.entries[key].size
 	x.size += size - replaced
 	x.garbage += replaced
+	x.writes++
 	x.clock++
 	x.entries[key] = entry{size, x.clock}
 }
@@ -82,15 +84,16 @@ func (x *index) remove(keys []cache.Key) {
 	x.evicted += int64(len(keys))
 }
 
-// takeGarbage reports whether the garbage is worth collecting, and if so starts
-// counting afresh. It is worth it at an eighth of the store, and at least floor.
+// takeGarbage reports whether a collection is due, and if so starts counting afresh.
+// The garbage is worth one at an eighth of the store, and at least floor. Nothing else
+// merges the tree, so it is also due when the writes have made several tables.
 func (x *index) takeGarbage(floor int64) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.garbage < max(x.size/8, floor) {
+	if x.garbage < max(x.size/8, floor) && x.writes < 400_000 {
 		return false
 	}
-	x.garbage = 0
+	x.garbage, x.writes = 0, 0
 	return true
 }
 

@@ -25,7 +25,8 @@ import (
 // The directory, version 1:
 //
 //	holder   locked by the owner, and naming it:  "process " PID " (" PROGRAM ") on " HOST
-//	v1/      the database. A key is the 32 bytes of a cache.Key, its value the bytes of cache.Seal
+//	v1/      the database. A key is the 32 bytes of a cache.Key, its value the bytes of cache.Seal.
+//	         During a compaction it also holds MANIFEST.undo, a copy of Badger's manifest
 const (
 	holderFile  = "holder"
 	databaseDir = "v1"
@@ -41,7 +42,7 @@ type Config struct {
 }
 
 // A database is Badger, in this process or in a worker. Changes must come one
-// at a time, but read and flatten may run beside anything.
+// at a time, but read may run beside anything.
 type database interface {
 	// each visits all records. A later write has a higher version.
 	each(visit func(key cache.Key, size int64, version uint64)) error
@@ -49,10 +50,8 @@ type database interface {
 	read(dst []byte, key cache.Key) ([]byte, error)
 	set(key cache.Key, sealed []byte) error
 	remove(keys []cache.Key) error
-	// flush writes the newest keys to the tree, and flatten merges the tree. Only then
-	// does Badger know which values are dead.
-	flush() error
-	flatten() error
+	// compact merges the tree. Only then does Badger know which values are dead.
+	compact() error
 	// rewrite frees one file of the value log, if there is one of which a quarter is dead.
 	rewrite() (found bool, err error)
 	close() error

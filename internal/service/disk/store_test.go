@@ -285,3 +285,32 @@ func TestRecordsThatARewriteMovedAreReadWhetherOrNotItsReportArrives(t *testing.
 	_, err = s.Get(t.Context(), keyOf(0))
 	assert.NoError(t, err)
 }
+
+// Each number of inodes lets a compaction get one file further.
+func TestACompactionThatCannotMakeAFileLosesNothing(t *testing.T) {
+	inBothPlaces(t, func(t *testing.T, worker bool) {
+		disk := testenv.SmallDisk(t, 32)
+		cfg := Config{Dir: filepath.Join(disk.Root, "cache"), MaxSize: 8 << 20, Worker: worker}
+		for left, done := 0, false; !done; left++ {
+			s := open(t, cfg)
+			s.stop()
+			s.collecting.Wait()
+			put(t, s, left, 1000)
+			var spare []string
+			for i := range left {
+				spare = append(spare, testenv.WriteFile(t, filepath.Join(disk.Root, fmt.Sprint(i)), ""))
+			}
+			free := disk.FillInodes(t)
+			for _, file := range spare {
+				require.NoError(t, os.Remove(file))
+			}
+			done = s.compact() == nil
+			free()
+			require.NoError(t, s.Close())
+
+			s = open(t, cfg)
+			require.EqualValues(t, left+1, s.Usage().Entries, "%d inodes", left)
+			require.NoError(t, s.Close())
+		}
+	})
+}

@@ -3,7 +3,6 @@ package disk
 import (
 	"errors"
 	"log/slog"
-	"sync"
 	"syscall"
 	"time"
 
@@ -21,7 +20,6 @@ type supervisor struct {
 	log      *slog.Logger
 	atOpen   []placement // until each has been called
 
-	mu       sync.Mutex
 	worker   *process // the last that started
 	failure  error    // of the last start that failed
 	failedAt time.Time
@@ -54,8 +52,6 @@ func (s *supervisor) start() ([]placement, error) {
 
 // running returns a worker that is alive, as far as is known.
 func (s *supervisor) running() (*process, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	last := s.worker
 	if last.alive() {
 		return last, nil
@@ -108,13 +104,8 @@ func (s *supervisor) remove(keys []cache.Key) error {
 	return err
 }
 
-func (s *supervisor) flush() error {
-	_, err := change(s, "Flush", none{})
-	return err
-}
-
-func (s *supervisor) flatten() error {
-	_, err := change(s, "Flatten", none{})
+func (s *supervisor) compact() error {
+	_, err := change(s, "Compact", none{})
 	return err
 }
 

@@ -106,13 +106,7 @@ func (w *worker) Set(args setArgs, result *placed) error {
 // Rewrite reports the records that it has moved. Their old file stays until Unpin,
 // so that the server can go on reading them whenever this process dies.
 func (w *worker) Rewrite(_ none, result *placed) (err error) {
-	// Badger deletes no file while an iterator is open.
-	txn := w.db.NewTransaction(false)
-	pin := txn.NewIterator(badger.IteratorOptions{})
-	w.unpin = func() {
-		pin.Close()
-		txn.Discard()
-	}
+	w.unpin = w.db.pin()
 	if result.Found, err = w.db.rewrite(); !result.Found {
 		return err
 	}
@@ -128,8 +122,7 @@ func (w *worker) Unpin(none, *placed) error {
 }
 
 func (w *worker) Remove(keys []cache.Key, _ *placed) error { return w.db.remove(keys) }
-func (w *worker) Flush(none, *placed) error                { return w.db.flush() }
-func (w *worker) Flatten(none, *placed) error              { return w.db.flatten() }
+func (w *worker) Compact(none, *placed) error              { return w.db.compact() }
 func (w *worker) Close(none, *placed) error                { return w.db.close() }
 
 // report lists the records from the newest known file on, which the first time is all of them.
