@@ -29,6 +29,10 @@ type Settings struct {
 	CacheDir, SharedDir string
 	// Remote and RemoteToken are the URL and the token of an HTTP tier.
 	Remote, RemoteToken string
+	// JobURLs, JobToken and JobPin describe the server of the kernelcd --job under which
+	// this process runs. They come from the environment alone.
+	JobURLs          []string
+	JobToken, JobPin string
 	// MaxSize, in bytes, and MaxEntries bound the node tier. A negative value means no bound.
 	MaxSize, MaxEntries int64
 	// NVCC and NVRTC replace discovery. Either may also be a bare name.
@@ -79,14 +83,20 @@ func (s Settings) Compiler() (compiler.Config, error) {
 	if s.Record != "" {
 		cfg.Record = manifest.NewRecorder(s.Record).Add
 	}
+	var servers []remote.Config
+	if len(s.JobURLs) > 0 {
+		servers = append(servers, remote.Config{URL: s.JobURLs[0], OtherURLs: s.JobURLs[1:], Token: s.JobToken, Pin: s.JobPin})
+	}
 	if s.Remote != "" {
-		client, err := remote.New(remote.Config{
-			URL: s.Remote, Token: s.RemoteToken, LockWait: s.LockWait, Notes: notes.New(s.CacheDir, s.LockWait), Logger: cfg.Logger,
-		})
+		servers = append(servers, remote.Config{URL: s.Remote, Token: s.RemoteToken})
+	}
+	for _, server := range servers {
+		server.LockWait, server.Notes, server.Logger = s.LockWait, notes.New(s.CacheDir, s.LockWait), cfg.Logger
+		client, err := remote.New(server)
 		if err != nil {
 			return compiler.Config{}, errs.Invalid(err)
 		}
-		cfg.Tiers = []compiler.Tier{{Name: compiler.Remote, Store: client}}
+		cfg.Tiers = append(cfg.Tiers, compiler.Tier{Name: compiler.Remote, Store: client})
 	}
 	return cfg, nil
 }

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 
 	"github.com/spf13/viper"
 
+	"github.com/kernelc/kernelc/internal/app/jobenv"
 	"github.com/kernelc/kernelc/internal/base/errs"
 )
 
@@ -18,6 +20,8 @@ const envPrefix = "KERNELC_"
 // load MPI and tell its job what went wrong.
 func Read() (Settings, error) {
 	s := Settings{Log: slog.LevelWarn}
+	job := jobenv.Read(os.Getenv)
+	s.JobURLs, s.JobToken, s.JobPin = job.URLs, job.Token, job.Pin
 	files, err := findFiles()
 	faults := []error{err}
 

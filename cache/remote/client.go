@@ -22,6 +22,12 @@ type Config struct {
 	URL string
 	// Token is sent as a bearer token, to that address only.
 	Token string
+	// Pin, if set, names the one public key that an https server may have, as for
+	// curl's --pinnedpubkey: "sha256//" and a digest in base64. Authorities, names
+	// and dates then count for nothing, and no proxy is used. kernelcd --job gives one.
+	Pin string
+	// OtherURLs are further addresses of a pinned server. The first to answer is used.
+	OtherURLs []string
 	// LockWait is the longest wait for the holder of a lease who shows no sign
 	// of life. Zero means 30 seconds.
 	LockWait time.Duration
@@ -45,6 +51,7 @@ type Client struct {
 	base   string // without a final slash
 	shown  string // base without its password
 	token  string
+	advice string // for a server that does not answer
 	http   *http.Client
 	locker *lease.Locker
 
@@ -78,9 +85,17 @@ func New(cfg Config) (*Client, error) {
 		base:      strings.TrimRight(u.String(), "/"),
 		shown:     strings.TrimRight(u.Redacted(), "/"),
 		token:     token,
-		http:      newHTTPClient(),
+		advice:    "check the server, or unset KERNELC_REMOTE",
 		suspicion: suspicion{notes: cfg.Notes, url: u.Redacted()},
 	}
+	transport := newTransport()
+	if cfg.Pin != "" || len(cfg.OtherURLs) > 0 {
+		if err := pin(transport, cfg); err != nil {
+			return nil, err
+		}
+		c.advice = "check that kernelcd --job still runs, and that a firewall lets this node reach its --listen address"
+	}
+	c.http = &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	c.locker = lease.NewLocker(serverLeases{c}, c.shown, cfg.LockWait, cfg.Logger)
 	return c, nil
 }

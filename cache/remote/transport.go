@@ -2,14 +2,17 @@ package remote
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/kernelc/kernelc/internal/base/retry"
@@ -71,19 +74,36 @@ func (r reply) outage() time.Duration {
 	return longOutage
 }
 
-func newHTTPClient() *http.Client {
-	return &http.Client{
-		Transport: &http.Transport{
-			Proxy:                 http.ProxyFromEnvironment,
-			DialContext:           transfer.Dialer(0).DialContext,
-			MaxIdleConnsPerHost:   16,
-			IdleConnTimeout:       30 * time.Second,
-			TLSHandshakeTimeout:   10 * time.Second, // a handshake outlives the request that began it
-			ExpectContinueTimeout: time.Second,
-			DisableCompression:    true,
-		},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+func newTransport() *http.Transport {
+	return &http.Transport{
+		Proxy:                 http.ProxyFromEnvironment,
+		DialContext:           transfer.Dialer(0).DialContext,
+		MaxIdleConnsPerHost:   16,
+		IdleConnTimeout:       30 * time.Second,
+		TLSHandshakeTimeout:   10 * time.Second, // a handshake outlives the request that began it
+		ExpectContinueTimeout: time.Second,
+		DisableCompression:    true,
 	}
+}
+
+// pin makes a transport connect only to the server that has the key of cfg.Pin.
+func pin(transport *http.Transport, cfg Config) error {
+	if !strings.HasPrefix(cfg.Pin, "sha256//") {
+		return errors.New("the remote cache's pin must look like sha256//BASE64")
+	}
+	var addresses []string
+	for _, text := range append([]string{cfg.URL}, cfg.OtherURLs...) {
+		u, err := url.Parse(text)
+		if err != nil || u.Scheme != "https" || u.Hostname() == "" {
+			return errors.New("each URL of a pinned remote cache must look like https://HOST:PORT")
+		}
+		addresses = append(addresses, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443")))
+	}
+	transport.Proxy = nil
+	transport.DialTLSContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return transfer.DialPinned(ctx, addresses, cfg.Pin)
+	}
+	return nil
 }
 
 // do makes a request, and repeats it while its failure is transient. Any status
@@ -123,7 +143,7 @@ func (c *Client) do(ctx context.Context, req request) (reply, error) {
 		if !suspect && req.method == http.MethodGet {
 			c.suspicion.raise(ctx)
 		}
-		return reply{}, c.breakerFor(req).begin(fmt.Errorf("%s %w for %v; check the server, or unset KERNELC_REMOTE", c.shown, errNoProgress, patience), longOutage)
+		return reply{}, c.breakerFor(req).begin(fmt.Errorf("%s %w for %v; %s", c.shown, errNoProgress, patience, c.advice), longOutage)
 	default:
 		return reply{}, c.unreachable(err)
 	}
@@ -150,7 +170,7 @@ func (c *Client) unreachable(err error) error {
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapper.Err
 	}
-	advice := "check the server, or unset KERNELC_REMOTE"
+	advice := c.advice
 	if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
 		advice = "name the certificate of the site's authority in SSL_CERT_FILE"
 	}

@@ -13,11 +13,19 @@ type endpoint struct {
 	cert *certificate // nil for plain HTTP
 }
 
-func newEndpoint(opts options) (endpoint, error) {
-	// A name is resolved once, so that the address checked is the one used.
-	addr, err := net.ResolveTCPAddr("tcp", opts.listen)
+// resolve looks a name up once, so that the address checked is the one used.
+func resolve(listen string) (*net.TCPAddr, error) {
+	addr, err := net.ResolveTCPAddr("tcp", listen)
 	if err != nil {
-		return endpoint{}, fmt.Errorf("--listen takes HOST:PORT: %w", err)
+		return nil, fmt.Errorf("--listen takes HOST:PORT: %w", err)
+	}
+	return addr, nil
+}
+
+func newEndpoint(opts options) (endpoint, error) {
+	addr, err := resolve(opts.listen)
+	if err != nil {
+		return endpoint{}, err
 	}
 	if opts.tlsCert != "" {
 		cert := &certificate{chainFile: opts.tlsCert, keyFile: opts.tlsKey}

@@ -18,19 +18,19 @@ type metrics struct {
 	requests, bytes *prometheus.CounterVec
 }
 
-func newMetrics(store *disk.Store, maxSize int64) *metrics {
+func newMetrics(usage func() disk.Usage, maxSize int64) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	add := promauto.With(registry)
 
 	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "kernelcd_entries", Help: "Records in the store."},
-		func() float64 { return float64(store.Usage().Entries) })
+		func() float64 { return float64(usage().Entries) })
 	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "kernelcd_size_bytes", Help: "Size of all records."},
-		func() float64 { return float64(store.Usage().Size) })
+		func() float64 { return float64(usage().Size) })
 	add.NewGauge(prometheus.GaugeOpts{Name: "kernelcd_max_size_bytes", Help: "The size limit, or 0 for none."}).
 		Set(float64(maxSize))
 	add.NewCounterFunc(prometheus.CounterOpts{Name: "kernelcd_evicted_total", Help: "Records evicted."},
-		func() float64 { return float64(store.Usage().Evicted) })
+		func() float64 { return float64(usage().Evicted) })
 
 	return &metrics{
 		registry: registry,

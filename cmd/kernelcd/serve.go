@@ -22,8 +22,13 @@ import (
 // drainTime is how long a clean stop waits for the requests under way.
 const drainTime = 10 * time.Second
 
-// serve runs the server until ctx ends.
-func serve(ctx context.Context, opts options, log *slog.Logger) (err error) {
+// serve runs a site's server until a signal stops it.
+func serve(opts options) (err error) {
+	log := slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: opts.logLevel}))
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	// A second signal ends the process without waiting for the clean stop.
+	context.AfterFunc(ctx, stop)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
@@ -50,35 +55,17 @@ func serve(ctx context.Context, opts options, log *slog.Logger) (err error) {
 	if err != nil {
 		return usageError{err}
 	}
-	stats := newMetrics(local, int64(opts.maxSize))
-	store, ready := cache.Store(local), func() bool { return true }
+	stats := newMetrics(local.Usage, int64(opts.maxSize))
+	store, ready := cache.Store(local), alwaysReady
 	if shared != nil {
 		r := replica.Start(replica.Config{Store: shared, Disk: local, Refresh: opts.refresh, Log: log.With("store", shared.String())})
 		defer r.Close()
 		stats.addReplica(r)
 		store, ready = r, func() bool { return r.Status().Up }
 	}
-	records, err := remote.NewHandler(remote.HandlerConfig{
-		Store:          store,
-		Tokens:         tokens.readWrite,
-		ReadOnlyTokens: tokens.readOnly,
-		MaxBody:        int64(opts.maxBody),
-		MaxUploads:     opts.maxUploads,
-		LeaseTTL:       opts.leaseTTL,
-		Observe:        stats.observe,
-		Logger:         log,
-	})
+	server, records, err := newServer(store, tokens, stats, ready, opts, log)
 	if err != nil {
 		return usageError{err}
-	}
-	server := &http.Server{
-		Handler:           route(records, stats.handler(), ready),
-		ReadHeaderTimeout: opts.headerTimeout,
-		ReadTimeout:       opts.headerTimeout + 10*time.Second, // the handler gives an upload longer
-		WriteTimeout:      15 * time.Minute,
-		IdleTimeout:       time.Minute,
-		MaxHeaderBytes:    8 << 10,
-		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelInfo),
 	}
 
 	listener, url, err := at.listen()
@@ -106,6 +93,33 @@ func serve(ctx context.Context, opts options, log *slog.Logger) (err error) {
 		return server.Close()
 	}
 	return nil
+}
+
+func alwaysReady() bool { return true }
+
+func newServer(store cache.Store, tokens tokens, stats *metrics, ready func() bool, opts options, log *slog.Logger) (*http.Server, *remote.Handler, error) {
+	records, err := remote.NewHandler(remote.HandlerConfig{
+		Store:          store,
+		Tokens:         tokens.readWrite,
+		ReadOnlyTokens: tokens.readOnly,
+		MaxBody:        int64(opts.maxBody),
+		MaxUploads:     opts.maxUploads,
+		LeaseTTL:       opts.leaseTTL,
+		Observe:        stats.observe,
+		Logger:         log,
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	return &http.Server{
+		Handler:           route(records, stats.handler(), ready),
+		ReadHeaderTimeout: opts.headerTimeout,
+		ReadTimeout:       opts.headerTimeout + 10*time.Second, // the handler gives an upload longer
+		WriteTimeout:      15 * time.Minute,
+		IdleTimeout:       time.Minute,
+		MaxHeaderBytes:    8 << 10,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelInfo),
+	}, records, nil
 }
 
 // closeDisk leaves the database of a full disk as a kill would, which loses nothing.

@@ -66,18 +66,22 @@ func TestTheTokenFileGivesEachTokenItsRights(t *testing.T) {
 func TestWrongUsageExitsTwoAndSaysWhy(t *testing.T) {
 	bad := testenv.WriteFile(t, filepath.Join(t.TempDir(), "tokens"), "fine\nsecret readonly\n")
 	for want, args := range map[string][]string{
-		"--dir DIR":      {"--dir", ""},
-		"such as 5GiB":   {"--max-size", "lots"},
-		"is ambiguous":   {"--max-size", "1,5G"},
-		"HOST:PORT":      {"--listen", "7455"},
-		"--insecure":     {"--listen", "0.0.0.0:0"},
-		"give both":      {"--tls-cert", bad},
-		"cannot use":     {"--tls-cert", bad, "--tls-key", bad},
-		"above zero":     {"--max-uploads", "0"},
-		"--store takes":  {"--store", "ftp://:secret@127.0.0.1"},
-		"must look like": {"--store", "redis://:secret@127.0.0.1:port"},
-		"unknown flag":   {"--port", "1"},
-		"tokens: line 2": {"--token-file", bad},
+		"--dir DIR":         {"--dir", ""},
+		"such as 5GiB":      {"--max-size", "lots"},
+		"is ambiguous":      {"--max-size", "1,5G"},
+		"HOST:PORT":         {"--listen", "7455"},
+		"--insecure":        {"--listen", "0.0.0.0:0"},
+		"give both":         {"--tls-cert", bad},
+		"cannot use":        {"--tls-cert", bad, "--tls-key", bad},
+		"above zero":        {"--max-uploads", "0"},
+		"--store takes":     {"--store", "ftp://:secret@127.0.0.1"},
+		"must look like":    {"--store", "redis://:secret@127.0.0.1:port"},
+		"unknown flag":      {"--port", "1"},
+		"needs a command":   {"--job"},
+		"only --job takes":  {"true"},
+		"not go with --job": {"--job", "--insecure", "true"},
+		"--listen takes":    {"--job", "--listen", "7455", "true"},
+		"tokens: line 2":    {"--token-file", bad},
 	} {
 		status, log := refused(t, t.TempDir(), args...)
 		assert.Equal(t, exitUsage, status, log)

@@ -26,6 +26,7 @@ type hook func(context.Context, *Environment) error
 func hooks() []hook {
 	return []hook{
 		anchorSettings,
+		checkJobServer,
 	}
 }
 

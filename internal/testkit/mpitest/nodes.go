@@ -19,9 +19,11 @@ import (
 )
 
 // agentScript stands in for ssh: it runs the command on this machine, under the
-// host's name and with that host's /tmp, in which the shared names reappear.
+// host's name and with that host's /tmp, in which the shared names reappear. The
+// variables of kernelcd --job reach it only if the launcher passes them on.
 const agentScript = `while [ "${1#-}" != "$1" ]; do shift; done
 host=$1; shift
+unset $(env | grep -o '^[A-Z_]*KERNELC_JOB[A-Z_]*')
 exec unshare --mount --uts sh -ec '
 	host=$1 tmp=$2/$1 command=$3; shift 3
 	echo "$host" >/proc/sys/kernel/hostname 2>/dev/null || hostname "$host"
@@ -115,7 +117,7 @@ func (l Launcher) onNodes(t testing.TB, job Job, command, mentions []string) []s
 			flags = []string{"--mca", "plm", "rsh", "--mca", "plm_rsh_agent", agent, "--mca", "plm_rsh_no_tree_spawn", "1", "--host"}
 		}
 	}
-	return slices.Concat(outer, command[:1], flags, []string{strings.Join(hosts, ",")}, command[1:])
+	return slices.Concat(outer, job.Around, command[:1], flags, []string{strings.Join(hosts, ",")}, command[1:])
 }
 
 // namesUnderTmp returns the existing entries of /tmp that the texts mention.

@@ -38,6 +38,8 @@ type Job struct {
 	Dir     string
 	// Flags are further options for the launcher.
 	Flags []string
+	// Around is a command that is given the launcher's command line to run.
+	Around []string
 	// Timeout is when the job is killed and the test fails: by default 2 minutes.
 	Timeout time.Duration
 }
@@ -65,6 +67,8 @@ func (l Launcher) Run(t testing.TB, job Job, argv ...string) Result {
 	env := slices.Concat(l.environ(job), []string{marker}, job.Env)
 	if job.Nodes > 0 {
 		command = l.onNodes(t, job, command, slices.Concat(env, []string{script, job.Dir}))
+	} else {
+		command = slices.Concat(job.Around, command)
 	}
 
 	timeout := cmp.Or(job.Timeout, 2*time.Minute)

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// The statuses with which a shell reports a command that did not start, or that a signal ended.
+const (
+	exitCannotRun = 126
+	exitNotFound  = 127
+	exitSignalled = 128
+)
+
+// catchSignals returns the signals that are meant for a job's command, such as
+// a scheduler's warning that time is running out.
+func catchSignals() <-chan os.Signal {
+	signals := make(chan os.Signal, 8)
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2} {
+		// The command inherits that a signal is ignored, as under nohup, only while we leave it alone.
+		if !signal.Ignored(sig) {
+			signal.Notify(signals, sig)
+		}
+	}
+	// A line for a standard error that nobody reads any more must not end the server.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return signals
+}
+
+// runCommand runs a command with our descriptors, passes it signals, and returns its status.
+func runCommand(args, env []string, signals <-chan os.Signal) (status int, err error) {
+	cmd, err := startCommand(args, env)
+	if errors.Is(err, syscall.ENOEXEC) { // a script without #!, which a shell would run
+		cmd, err = startCommand(append([]string{"/bin/sh", cmd.Path}, args[1:]...), env)
+	}
+	if err != nil {
+		status = exitCannotRun
+		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+			status = exitNotFound
+		}
+		return status, fmt.Errorf("cannot run the job's command: %w", err)
+	}
+
+	ended := make(chan error)
+	go func() { ended <- cmd.Wait() }()
+	for {
+		select {
+		case sig := <-signals:
+			if !fromKeyboard(sig) {
+				_ = cmd.Process.Signal(sig) // it may have ended
+			}
+		case err := <-ended:
+			if cmd.ProcessState == nil {
+				return exitFailure, err
+			}
+			if end := cmd.ProcessState.Sys().(syscall.WaitStatus); end.Signaled() {
+				return exitSignalled + int(end.Signal()), nil
+			}
+			return cmd.ProcessState.ExitCode(), nil
+		}
+	}
+}
+
+func startCommand(args, env []string) (*exec.Cmd, error) {
+	cmd := exec.Command(args[0], args[1:]...)
+	if errors.Is(cmd.Err, exec.ErrDot) { // the user's PATH says so
+		cmd.Err = nil
+	}
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, os.Stdin, os.Stdout, os.Stderr
+	return cmd, cmd.Start()
+}
+
+// fromKeyboard reports whether a terminal may have sent sig, and so to the command
+// too. mpirun and srun take a second Ctrl-C as an order to quit without tidying up.
+func fromKeyboard(sig os.Signal) bool {
+	if sig != syscall.SIGINT && sig != syscall.SIGQUIT {
+		return false
+	}
+	terminal, err := os.Open("/dev/tty")
+	if err != nil {
+		return false
+	}
+	defer terminal.Close()
+	foreground, err := unix.IoctlGetUint32(int(terminal.Fd()), unix.TIOCGPGRP)
+	return err == nil && int(foreground) == syscall.Getpgrp()
+}
