@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,9 +28,7 @@ func (d *Dir) publish(ctx context.Context, path string, content content) error {
 	}
 	// Quotas and network file systems report a failed write as late as close.
 	err = d.writeTemp(ctx, fd, content)
-	if closeErr := d.sys.Close(fd); err == nil {
-		err = closeErr
-	}
+	err = cmp.Or(err, d.sys.Close(fd))
 	if err == nil {
 		err = d.moveInto(temp, path)
 	}

@@ -211,17 +211,7 @@ func combine[T Number](op mpi.Op, left, right []byte) {
 	elements := func(data []byte) []T {
 		return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/int(unsafe.Sizeof(T(0))))
 	}
-	results := elements(left)
-	for i, value := range elements(right) {
-		switch op {
-		case mpi.Sum:
-			results[i] += value
-		case mpi.Min:
-			results[i] = min(results[i], value)
-		case mpi.Max:
-			results[i] = max(results[i], value)
-		}
-	}
+	doubling.Combine(op, elements(left), elements(left), elements(right))
 }
 
 // reduceOnHost returns the merger of all ranks' partials.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
@@ -196,10 +197,7 @@ func (w *Window) Fence(ctx context.Context) error {
 		return mpi.ErrClosed
 	}
 	w.mu.Lock()
-	pending := make([]*Request, 0, len(w.pending))
-	for r := range w.pending {
-		pending = append(pending, r)
-	}
+	pending := slices.Collect(maps.Keys(w.pending))
 	w.mu.Unlock()
 	var failure error
 	for _, r := range pending {

@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -118,10 +119,7 @@ func open(cfg Config, mayStart bool) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &Job{lib: lib, info: lib.describe(by), chunk: defaultChunk}
-	if cfg.chunk > 0 {
-		j.chunk = cfg.chunk
-	}
+	j := &Job{lib: lib, info: lib.describe(by), chunk: cmp.Or(cfg.chunk, defaultChunk)}
 	switch {
 	case lib.finalized.query() != 0:
 		return nil, errEnded

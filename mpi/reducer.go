@@ -51,28 +51,15 @@ func reduceFew[T float64 | int64](ctx context.Context, c *Comm, op Op, values []
 		}
 		switch step.Use {
 		case doubling.AsLeft:
-			combine(op, own, received, own)
+			doubling.Combine(op, own, received, own)
 		case doubling.AsRight:
-			combine(op, own, own, received)
+			doubling.Combine(op, own, own, received)
 		case doubling.AsResult:
 			copy(own, received)
 		}
 	}
 	copy(values, own)
 	return nil
-}
-
-func combine[T float64 | int64](op Op, result, left, right []T) {
-	for i := range result {
-		switch op {
-		case Sum:
-			result[i] = left[i] + right[i]
-		case Min:
-			result[i] = min(left[i], right[i])
-		case Max:
-			result[i] = max(left[i], right[i])
-		}
-	}
 }
 
 func (c *Comm) ensureReducer(ctx context.Context) error {

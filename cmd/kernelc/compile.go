@@ -39,7 +39,8 @@ func (f *compileFlags) request(ctx context.Context, s *session, cmd *cobra.Comma
 	if err == nil {
 		req.File = files[0]
 	}
-	if source := s.readStdin(ctx, req.File == "-"); req.File == "-" {
+	source := s.readStdin(ctx, req.File == "-")
+	if req.File == "-" {
 		req.File, req.Name, req.Source = "", "kernel.cu", source
 	}
 	if lacksArch(req) && !isManifest(req.File) && s.failure == nil {

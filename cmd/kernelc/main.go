@@ -8,6 +8,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -64,10 +65,7 @@ func (a *app) run(ctx context.Context) exitStatus {
 		return a.nvcc(ctx, a.args[1:])
 	}
 	err := a.rootCommand().ExecuteContext(ctx)
-	if flushErr := a.flush(); err == nil {
-		err = flushErr
-	}
-	err = orSignal(ctx, err)
+	err = orSignal(ctx, cmp.Or(err, a.flush()))
 	a.printError(err)
 	return statusOf(err)
 }

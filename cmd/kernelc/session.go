@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -176,10 +177,7 @@ func gist(err error) string {
 // close ends the session with a last failure that only this rank knows of, if
 // any, and returns the same exitStatus on every rank.
 func (s *session) close(ctx context.Context, err error) error {
-	if flushErr := s.flush(); err == nil {
-		err = flushErr
-	}
-	err = orSignal(ctx, err)
+	err = orSignal(ctx, cmp.Or(err, s.flush()))
 	if s.compiler != nil {
 		if closeErr := s.compiler.Close(); closeErr != nil {
 			fmt.Fprintf(s.stderr, "kernelc: warning: %v\n", closeErr)

@@ -52,3 +52,17 @@ func Steps(rank, size int) []Step {
 	}
 	return steps
 }
+
+// Combine sets each result to the "sum", "min" or "max" of the operands at its place.
+func Combine[T int32 | int64 | uint32 | uint64 | float32 | float64, Op ~string](op Op, result, left, right []T) {
+	for i := range result {
+		switch op {
+		case "sum":
+			result[i] = left[i] + right[i]
+		case "min":
+			result[i] = min(left[i], right[i])
+		case "max":
+			result[i] = max(left[i], right[i])
+		}
+	}
+}
