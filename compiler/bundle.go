@@ -1,13 +1,9 @@
 package compiler
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/internal/core/entry"
@@ -104,35 +100,5 @@ func (c *Compiler) Import(ctx context.Context, r io.Reader) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	var entries []*entry.Entry
-	for _, key := range slices.SortedFunc(maps.Keys(records), func(a, b cache.Key) int { return bytes.Compare(a[:], b[:]) }) {
-		e, err := entry.Decode(records[key])
-		if err == nil && e.Key != key {
-			err = cache.ErrDamaged
-		}
-		if err != nil {
-			return 0, fmt.Errorf("record %.12s of the bundle: %w", key, err)
-		}
-		entries = append(entries, e)
-	}
-
-	dirs := store.Dirs(c.pipeline.store.Tiers())
-	for _, e := range entries {
-		if err := ctx.Err(); err != nil {
-			return 0, err
-		}
-		store.Publish(ctx, e, dirs...)
-	}
-	// Tiers drop what they cannot store. Here the user must hear of it.
-	kept := 0
-	for _, e := range entries {
-		if slices.ContainsFunc(dirs, func(t *store.Tier) bool { return t.Holds(ctx, e) }) {
-			kept++
-		}
-	}
-	if kept < len(entries) {
-		return kept, errors.Join(ctx.Err(), fmt.Errorf(
-			"only %d of the bundle's %d entries are in the cache: it is full, read-only, or its limits are too low", kept, len(entries)))
-	}
-	return kept, nil
+	return c.pipeline.store.Import(ctx, records)
 }

@@ -1,10 +1,12 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -82,4 +84,40 @@ func (r Record) Read(ctx context.Context) (*entry.Entry, *entry.Provenance, erro
 	}
 	p, err := e.DecodeProvenance()
 	return e, p, err
+}
+
+// Import adds the records of a bundle to the directories, or none if one is
+// damaged. It returns how many of them are there afterwards.
+func (s *Store) Import(ctx context.Context, records map[cache.Key][]byte) (int, error) {
+	var entries []*entry.Entry
+	for _, key := range slices.SortedFunc(maps.Keys(records), func(a, b cache.Key) int { return bytes.Compare(a[:], b[:]) }) {
+		e, err := entry.Decode(records[key])
+		if err == nil && e.Key != key {
+			err = cache.ErrDamaged
+		}
+		if err != nil {
+			return 0, fmt.Errorf("record %.12s of the bundle: %w", key, err)
+		}
+		entries = append(entries, e)
+	}
+
+	dirs := Dirs(s.Tiers())
+	for _, e := range entries {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		Publish(ctx, e, dirs...)
+	}
+	// Tiers drop what they cannot store. Here the user must hear of it.
+	kept := 0
+	for _, e := range entries {
+		if slices.ContainsFunc(dirs, func(t *Tier) bool { return t.Holds(ctx, e) }) {
+			kept++
+		}
+	}
+	if kept < len(entries) {
+		return kept, errors.Join(ctx.Err(), fmt.Errorf(
+			"only %d of the bundle's %d entries are in the cache: it is full, read-only, or its limits are too low", kept, len(entries)))
+	}
+	return kept, nil
 }
