@@ -1,20 +1,19 @@
 package compiler
 
 import (
-	"github.com/kernelc/kernelc/internal/base/errs"
-	"github.com/kernelc/kernelc/internal/core/build"
-	"github.com/kernelc/kernelc/internal/core/plan"
-	"github.com/kernelc/kernelc/internal/core/ranks"
-	"github.com/kernelc/kernelc/internal/core/store"
-
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/collective"
+	"github.com/kernelc/kernelc/internal/core/build"
+	"github.com/kernelc/kernelc/internal/core/plan"
+	"github.com/kernelc/kernelc/internal/core/ranks"
+	"github.com/kernelc/kernelc/internal/core/store"
 )
 
 // minGrace lets healthy ranks hear of a cancellation, stop their compilers

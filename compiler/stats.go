@@ -1,11 +1,10 @@
 package compiler
 
 import (
-	"github.com/kernelc/kernelc/internal/core/build"
-	"github.com/kernelc/kernelc/internal/core/entry"
-
 	"strings"
 
+	"github.com/kernelc/kernelc/internal/core/build"
+	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/store"
 )
 

@@ -1,16 +1,15 @@
 package compiler
 
 import (
-	"github.com/kernelc/kernelc/internal/core/build"
-	"github.com/kernelc/kernelc/internal/core/entry"
-	"github.com/kernelc/kernelc/internal/core/store"
-
 	"bytes"
 	"context"
 	"errors"
 	"maps"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/core/build"
+	"github.com/kernelc/kernelc/internal/core/entry"
+	"github.com/kernelc/kernelc/internal/core/store"
 )
 
 // VerifyOptions says how thorough Verify is.

@@ -9,8 +9,8 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"time"
 
+	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/mpi"
 	"github.com/kernelc/kernelc/nvcc"
 )
@@ -69,19 +69,9 @@ func (e *exam) job(ctx context.Context) {
 
 // join starts MPI, and gives up on an MPI_Init that waits for ranks which never come.
 func (e *exam) join(ctx context.Context) (*mpi.Job, error) {
-	var job *mpi.Job
-	started := make(chan error, 1)
-	go func() {
-		var err error
-		job, err = mpi.Init(ctx, mpi.Config{Library: e.Settings.MPILib})
-		started <- err
-	}()
-	select {
-	case err := <-started:
-		return job, err
-	case <-time.After(e.Timeout):
-		return nil, fmt.Errorf("MPI did not start within %v", e.Timeout)
-	}
+	wait, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), e.Timeout, fmt.Errorf("MPI did not start within %v", e.Timeout))
+	defer cancel()
+	return stall.Await(wait, func() (*mpi.Job, error) { return mpi.Init(ctx, mpi.Config{Library: e.Settings.MPILib}) })
 }
 
 // gather returns the report on rank 0.

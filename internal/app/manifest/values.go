@@ -9,8 +9,8 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/kernelc/kernelc/compiler"
-	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/app/document"
+	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
 
 // reader gives the values of one mapping their types, and keeps the first fault.
@@ -136,17 +136,7 @@ func (r *reader) archs() []string {
 
 // ParseArchs reads architectures that are set apart by commas, semicolons or spaces.
 func ParseArchs(text string) ([]string, error) {
-	var archs []string
-	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }) {
-		arch, err := cuda.ParseArch(word)
-		if err != nil {
-			return nil, err
-		}
-		if !slices.Contains(archs, arch) {
-			archs = append(archs, arch)
-		}
-	}
-	return archs, nil
+	return toolkit.ParseArchs(strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }))
 }
 
 // options also takes a command line, such as `-O3 -lineinfo`, in place of the list.

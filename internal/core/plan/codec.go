@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 )
@@ -32,9 +33,18 @@ func code(c *wire.Coder, plan **Plan) {
 	if *plan == nil {
 		*plan = new(Plan)
 	}
-	p, job := *plan, &(*plan).Job
+	p := *plan
 	c.Digest(&p.ID)
-	for _, text := range []*string{&p.Backend, &p.Label, &p.Untracked, &job.Dir, &job.File, &job.Name, &job.SourcePath, (*string)(&job.Format)} {
+	c.String(&p.Backend)
+	c.String(&p.Label)
+	c.String(&p.Untracked)
+	CodeJob(c, &p.Job)
+	c.Bool(&p.ReadOptions)
+}
+
+// CodeJob codes all of a job but its CPUs, for another rank or a worker.
+func CodeJob(c *wire.Coder, job *cuda.Job) {
+	for _, text := range []*string{&job.Dir, &job.File, &job.Name, &job.SourcePath, (*string)(&job.Format)} {
 		c.String(text)
 	}
 	for _, list := range []*[]string{&job.Include, &job.SystemInclude, &job.Forced, &job.Defines, &job.Options, &job.Names, &job.Archs} {
@@ -42,5 +52,4 @@ func code(c *wire.Coder, plan **Plan) {
 	}
 	c.Bytes(&job.Source)
 	wire.Map(c, &job.Headers, (*wire.Coder).Bytes)
-	c.Bool(&p.ReadOptions)
 }

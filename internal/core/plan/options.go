@@ -11,6 +11,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
+	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
 
 // maxOptionFiles bounds the options files of one request, which may name each other.
@@ -77,30 +78,18 @@ func readOptions(dir, name string) ([]string, error) {
 
 // targets returns the architectures of a request, which its options may name too.
 func targets(arch string, fromOptions []string, format cuda.Format) ([]string, error) {
-	parse := func(list string) (archs []string, err error) {
-		for text := range strings.SplitSeq(list, ",") {
-			arch, err := cuda.ParseArch(text)
-			if err != nil {
-				return nil, err
-			}
-			if !slices.Contains(archs, arch) {
-				archs = append(archs, arch)
-			}
-		}
-		return archs, nil
-	}
 	if arch == "" && len(fromOptions) == 0 {
 		return nil, errors.New("no architecture was given; name one, such as sm_90")
 	}
 	if arch == "" {
 		arch = fromOptions[0]
 	}
-	archs, err := parse(arch)
+	archs, err := toolkit.ParseArchs(strings.Split(arch, ","))
 	if err != nil {
 		return nil, err
 	}
 	for _, other := range fromOptions {
-		if again, _ := parse(other); !slices.Equal(again, archs) {
+		if again, _ := toolkit.ParseArchs(strings.Split(other, ",")); !slices.Equal(again, archs) {
 			return nil, fmt.Errorf("the architecture is %s, but an option asks for %s", arch, other)
 		}
 	}

@@ -1,6 +1,25 @@
 package toolkit
 
-import "strings"
+import (
+	"slices"
+	"strings"
+
+	"github.com/kernelc/kernelc/cuda"
+)
+
+// ParseArchs returns the distinct targets that some words name, as cuda.ParseArch spells them.
+func ParseArchs(words []string) (archs []string, err error) {
+	for _, word := range words {
+		arch, err := cuda.ParseArch(word)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(archs, arch) {
+			archs = append(archs, arch)
+		}
+	}
+	return archs, nil
+}
 
 // ReleasesFor says which CUDA releases compile for a target such as sm_100a, as
 // in "CUDA 12.8 or later". It returns "" if all do, or if none is known to.

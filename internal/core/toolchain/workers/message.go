@@ -10,6 +10,7 @@ import (
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/wire"
+	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/toolchain"
 )
 
@@ -78,7 +79,8 @@ type order struct {
 }
 
 func (o *order) code(c *wire.Coder) {
-	codeJob(c, &o.Job)
+	plan.CodeJob(c, &o.Job)
+	wire.Slice(c, &o.Job.CPUs, (*wire.Coder).Int)
 	wire.Slice(c, &o.Units, (*wire.Coder).Bytes)
 	c.Bool(&o.InBatch)
 	c.Bool(&o.plain)
@@ -149,18 +151,6 @@ func (r *record) attrs() (attrs []slog.Attr) {
 		attrs = append(attrs, slog.String(r.attributes[i], r.attributes[i+1]))
 	}
 	return attrs
-}
-
-func codeJob(c *wire.Coder, j *cuda.Job) {
-	for _, text := range []*string{&j.Dir, &j.File, &j.Name, &j.SourcePath, (*string)(&j.Format)} {
-		c.String(text)
-	}
-	for _, list := range []*[]string{&j.Include, &j.SystemInclude, &j.Forced, &j.Defines, &j.Options, &j.Names, &j.Archs} {
-		c.Strings(list)
-	}
-	c.Bytes(&j.Source)
-	wire.Map(c, &j.Headers, (*wire.Coder).Bytes)
-	wire.Slice(c, &j.CPUs, (*wire.Coder).Int)
 }
 
 // codeOutput leaves out Includes and Strings, which only nvcc's preprocessor gives.
