@@ -42,7 +42,7 @@ func TestARequestGoesThroughTheTiersInOrder(t *testing.T) {
 		}
 		assert.Equal(t, compiler.Stats{
 			Hits: map[compiler.Origin]int64{compiler.Memory: 2}, Misses: map[compiler.Reason]int64{compiler.ReasonNew: 1},
-			Compiled: 1, NotStored: map[compiler.Reason]int64{},
+			Compiled: 1, NotStored: map[compiler.Reason]int64{}, PassedOn: map[compiler.Reason]int64{},
 		}, c.Stats())
 	})
 }

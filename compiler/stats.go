@@ -44,6 +44,9 @@ type Stats struct {
 	NotStored map[Reason]int64 `json:"not_stored"`
 	// Preprocessed counts those of the hits that took a run of the preprocessor.
 	Preprocessed int64 `json:"preprocessed"`
+	// PassedOn counts the calls that the drop-in nvcc and the stand-in libnvrtc left
+	// to the real compiler. docs/clients.md lists the reasons. Only Usage has any.
+	PassedOn map[Reason]int64 `json:"passed_on"`
 }
 
 // Stats returns the counts of this Compiler.
@@ -70,7 +73,7 @@ func (p *pipeline) countBuild(miss entry.Reason, r *build.Result, origin string)
 }
 
 func statsOf(flat map[string]int64) Stats {
-	s := Stats{Hits: map[Origin]int64{}, Misses: map[Reason]int64{}, NotStored: map[Reason]int64{}}
+	s := Stats{Hits: map[Origin]int64{}, Misses: map[Reason]int64{}, NotStored: map[Reason]int64{}, PassedOn: map[Reason]int64{}}
 	s.Compiled, s.Failed, s.Preprocessed = flat[store.Compiles], flat[store.Failures], flat[store.Preprocessed]
 	for name, n := range flat {
 		switch group, rest, _ := strings.Cut(name, "."); group {
@@ -80,6 +83,8 @@ func statsOf(flat map[string]int64) Stats {
 			s.Misses[Reason(rest)] = n
 		case store.NotStored:
 			s.NotStored[Reason(rest)] = n
+		case store.PassedOn:
+			s.PassedOn[Reason(rest)] = n
 		}
 	}
 	return s

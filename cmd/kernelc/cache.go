@@ -112,7 +112,7 @@ func (s statsJSON) print(a *app) {
 	if s.Preprocessed > 0 {
 		a.printf("            %d of the hits took a run of the preprocessor\n", s.Preprocessed)
 	}
-	a.printf("compiled    %d\nfailed      %d\n", s.Compiled, s.Failed)
+	a.printf("compiled    %d\nfailed      %d\npassed on   %s\n", s.Compiled, s.Failed, breakdown(s.PassedOn))
 }
 
 // breakdown returns a total with its parts, as in "3 (header 1, new 2)".

@@ -5,11 +5,12 @@ import (
 	"sync"
 )
 
-// The groups of counters. The first three have a counter for each origin or reason.
+// The groups of counters. The first four have a counter for each origin or reason.
 const (
 	Hits         = "hit"
 	Misses       = "miss"
 	NotStored    = "not-stored"
+	PassedOn     = "passed-on" // written by internal/app/notes
 	Compiles     = "compiled"
 	Failures     = "failed"
 	Preprocessed = "preprocessed"
