@@ -241,6 +241,7 @@ linters:
             - github.com/kernelc/kernelc/internal/source/
             - github.com/kernelc/kernelc/cache$
             - github.com/kernelc/kernelc/internal/nvidia/pch$
+            - github.com/kernelc/kernelc/internal/nvidia/nvrtccall$
             - github.com/kernelc/kernelc/nvcc$
             - github.com/kernelc/kernelc/nvrtc$
           deny: *other-packages

@@ -16,6 +16,7 @@ import (
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
+	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 )
 
 // Compile compiles job.Source. When ctx ends it returns at once; the compiler
@@ -48,6 +49,9 @@ import (
 // second compile precompiles them for the rest, or already the first, as outlook
 // advises. The output is the same.
 func (l *Library) Compile(ctx context.Context, job cuda.Job, outlook Outlook) (*cuda.Output, error) {
+	if job.Format == nvrtccall.Format {
+		return l.call(ctx, &job)
+	}
 	p, err := l.plan(&job)
 	if err != nil {
 		return nil, err

@@ -49,6 +49,8 @@ type view struct {
 	blank [1]byte           // stands in for an empty file, since fmemopen needs a byte
 	// pch is the file at pchPath, if there is one.
 	pch *os.File
+	// verbatim shows the files on disk as they are, and hides none.
+	verbatim bool
 
 	trace trace
 	// fault is the first failure to see a file that may be there. NVRTC would
@@ -59,6 +61,8 @@ type view struct {
 // guessedSuffix is what NVRTC, unlike gcc, also tries after a name that has none.
 // Such files are hidden, so that an include leads only to what it names.
 const guessedSuffix = ".stdh"
+
+func (v *view) hides(name string) bool { return !v.verbatim && strings.HasSuffix(name, guessedSuffix) }
 
 func newView(ctx context.Context, job *cuda.Job, builtins map[string][]byte) *view {
 	v := &view{ctx: ctx, dir: cmp.Or(job.Dir, "/"), blank: [1]byte{'\n'}, texts: make(map[string][]byte, len(builtins)+len(job.Headers))}
@@ -85,7 +89,7 @@ func (v *view) absolute(name string) string {
 
 // readFile returns the text of a file as NVRTC can take it, and keeps it alive.
 func (v *view) readFile(name string) ([]byte, error) {
-	if v.ctx.Err() != nil || strings.HasSuffix(name, guessedSuffix) {
+	if v.ctx.Err() != nil || v.hides(name) {
 		return nil, syscall.ENOENT
 	}
 	full := v.absolute(name)
@@ -101,7 +105,9 @@ func (v *view) readFile(name string) ([]byte, error) {
 			return nil, err
 		}
 		v.trace.opened(name, full, text)
-		text = decode(text)
+		if !v.verbatim {
+			text = decode(text)
+		}
 		v.texts[full] = text
 	}
 	v.trace.volatile = v.trace.volatile || v.pch != nil && isVolatile(text)
@@ -138,7 +144,7 @@ func leadsNowhere(err error) bool {
 
 func (v *view) stat(name string, status *unix.Stat_t) error {
 	full := v.absolute(name)
-	if strings.HasSuffix(name, guessedSuffix) {
+	if v.hides(name) {
 		return syscall.ENOENT
 	}
 	if full == pchPath && v.pch != nil {

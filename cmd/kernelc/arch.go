@@ -9,6 +9,7 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/nvml"
+	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 	"github.com/kernelc/kernelc/launch"
 )
 
@@ -32,7 +33,7 @@ func deviceArchs() ([]string, error) {
 
 // lacksArch reports whether neither req.Arch nor an -arch among its options names a target.
 func lacksArch(req compiler.Request) bool {
-	if req.Arch != "" {
+	if req.Arch != "" || nvrtccall.Is(req.Options) {
 		return false
 	}
 	options, err := cmdline.Parse(req.Options)

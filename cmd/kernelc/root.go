@@ -38,6 +38,7 @@ usage, settings or manifest; 3 the machine lacks a toolchain, MPI or a GPU.`,
 		a.cacheCommand(),
 		a.doctorCommand(),
 		a.nvccCommand(),
+		a.standInCommand(),
 		a.versionCommand(),
 	)
 	adoptCompletion(root)

@@ -11,6 +11,7 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/document"
 	"github.com/kernelc/kernelc/internal/base/expr"
+	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 )
 
 // kernel is one item of a manifest, with all that it inherits.
@@ -121,12 +122,12 @@ func parseKernel(item *document.Node, defaults kernel, dir string) (kernel, erro
 	switch {
 	case r.err != nil:
 		return kernel{}, r.err
-	case (k.file == "") == (k.source == ""):
+	case (k.file == "") == (k.source == "") && !nvrtccall.Is(k.options): // NVRTC compiles an empty source too
 		return kernel{}, document.Errorf(item.Line, "a kernel needs either file or source")
 	}
 
 	// Generated source is often replayed where the recorded job's directory is gone.
-	if k.source != "" && k.dir != dir {
+	if k.file == "" && k.dir != dir {
 		if _, err := os.Stat(k.dir); err != nil {
 			k.dir = dir
 		}

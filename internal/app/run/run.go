@@ -27,6 +27,7 @@ func hooks() []hook {
 	return []hook{
 		anchorSettings,
 		checkJobServer,
+		preloadStandIn,
 	}
 }
 

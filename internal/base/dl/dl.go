@@ -4,6 +4,7 @@ package dl
 
 import (
 	"fmt"
+	"sync"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -34,8 +35,19 @@ func open(path string, mode int) (*Library, error) {
 // Close unloads the library once nothing else holds it.
 func (l *Library) Close() error { return purego.Dlclose(l.handle) }
 
+// plainDlsym is 0 except under `kernelc run`. There dlsym leads to the stand-in for
+// libnvrtc, which is no use to kernelc itself, and this function leads past it.
+var plainDlsym = sync.OnceValue(func() uintptr {
+	addr, _ := purego.Dlsym(purego.RTLD_DEFAULT, "kernelc_plain_dlsym") // mostly there is none
+	return addr
+})
+
 // Lookup returns the address of a symbol, or 0 if the library lacks it.
 func (l *Library) Lookup(name string) uintptr {
+	if plain := plainDlsym(); plain != 0 {
+		addr, _, _ := purego.SyscallN(plain, l.handle, uintptr(unsafe.Pointer(CString(name))))
+		return addr
+	}
 	addr, err := purego.Dlsym(l.handle, name)
 	if err != nil {
 		return 0

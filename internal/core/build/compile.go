@@ -100,6 +100,9 @@ func (c *compile) secondKey(out *cuda.Output, log string) wire.Digest {
 
 func (c *compile) dependencies(out *cuda.Output) *inputs.Scan {
 	c.stop()
+	if c.q.IsCall() {
+		return c.scanCall(out)
+	}
 	if c.scan != nil && out.Includes != nil {
 		return c.scan
 	}
@@ -115,8 +118,16 @@ func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Ent
 	if old := c.reused; old != nil {
 		e.Image, e.Symbols, e.Kernels, e.Log = old.Image, old.Symbols, old.Kernels, old.Log
 	}
-	userPaths, systemPaths := pathsInImage(q, scan.UsesPath, headers, e.Image)
-	e.HoldsPaths = userPaths != 0
+	var userPaths, systemPaths inputs.Embedded
+	if q.IsCall() {
+		var err error
+		if e.Request, userPaths, err = pathsInCall(q, scan, e.Image); err != nil {
+			return nil, err
+		}
+	} else {
+		userPaths, systemPaths = pathsInImage(q, scan.UsesPath, headers, e.Image)
+	}
+	e.HoldsPaths = userPaths != 0 || e.Request != q.ID
 	e.User, e.System = scan.Observe(c.ctx, userPaths, systemPaths)
 	e.System.Sum = q.Want.SystemSum(e.System.Sum)
 

@@ -26,6 +26,9 @@ type Query struct {
 // Query returns a plan's query under the toolchain that would compile it, or if
 // compiling is off, under any whose output the driver can load.
 func (b *Builder) Query(ctx context.Context, p *plan.Plan) (*Query, error) {
+	if b.CacheOnly && p.IsCall() {
+		return b.storedCall(ctx, p)
+	}
 	if b.CacheOnly {
 		q := b.Loosely(p)
 		q.Want.Driver = b.Driver

@@ -24,7 +24,9 @@ func Decode(data []byte) (plans []*Plan, err error) {
 		return nil, wire.ErrMalformed
 	}
 	for _, p := range plans {
-		p.Options, _ = cmdline.Parse(p.Job.Options) // they were whole when the plan was made
+		if !p.IsCall() {
+			p.Options, _ = cmdline.Parse(p.Job.Options) // they were whole when the plan was made
+		}
 	}
 	return plans, nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
+	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 	"github.com/kernelc/kernelc/internal/source/inputs"
 )
 
@@ -110,6 +111,10 @@ type Draft struct {
 // Read begins the plans of a request.
 func (pl *Planner) Read(req Request) (d Draft, err error) {
 	d = Draft{Request: req, planner: pl}
+	if nvrtccall.Is(req.Options) {
+		d.job, err = readCall(req)
+		return d, errs.Invalid(err)
+	}
 	d.options, d.badOption = cmdline.Parse(req.Options)
 	switch {
 	case req.Source == "" && req.File == "":
@@ -139,6 +144,10 @@ func (d *Draft) Plans(backends ...string) (plans []*Plan, err error) {
 
 // fill completes a plan whose job holds only the request's texts.
 func (d *Draft) fill(p *Plan) error {
+	if p.IsCall() {
+		p.ID = p.callID(false)
+		return nil
+	}
 	pl := d.planner
 	backend, err := pl.Backend(p.Backend)
 	if err := cmp.Or(err, d.badOption); err != nil {
@@ -235,8 +244,12 @@ func (p *Plan) keyedOptions() []string {
 	return slices.DeleteFunc(slices.Clone(p.Options), func(o cmdline.Option) bool { return o.Name == "threads" }).Words()
 }
 
-// FormerID returns the ID that the first release gave the request, which counted every option.
+// FormerID returns the ID that the first release gave the request, which counted every
+// option. For a call it returns the ID that counts the program's whole name.
 func (p *Plan) FormerID() wire.Digest {
+	if p.IsCall() {
+		return p.callID(true)
+	}
 	if !p.Options.Has("threads") {
 		return p.ID
 	}

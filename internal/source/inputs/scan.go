@@ -29,6 +29,8 @@ type Scan struct {
 	ClockIn string
 	// UsesPath says that the code may hold the path of one of the user's files.
 	UsesPath bool
+	// UsesName says that the code of a call may hold the program's name.
+	UsesName bool
 
 	snapshot     *snapshot
 	user, system *recipeBuilder

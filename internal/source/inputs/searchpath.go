@@ -8,6 +8,7 @@ import (
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/base/wire"
+	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 )
 
 // A dirKind says how a directory came to be searched. The order is certain only up to
@@ -112,6 +113,9 @@ func OtherSearchPaths(job *cuda.Job, env Env) iter.Seq[*SearchPath] {
 
 // searchPathOf asks index which of the toolchain's directories a path is, if any.
 func searchPathOf(job *cuda.Job, env Env, index func(dir string) (int, bool)) *SearchPath {
+	if job.Format == nvrtccall.Format {
+		return callSearchPath(job)
+	}
 	p := &SearchPath{workDir: job.Dir, source: job.File}
 	var system []inode
 	for _, dir := range slices.Concat(job.SystemInclude, env.System) {

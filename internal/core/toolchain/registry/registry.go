@@ -6,6 +6,7 @@ import (
 	"log/slog"
 
 	"github.com/kernelc/kernelc/internal/core/toolchain"
+	"github.com/kernelc/kernelc/internal/core/toolchain/calldriver"
 	"github.com/kernelc/kernelc/internal/core/toolchain/linkdriver"
 	"github.com/kernelc/kernelc/internal/core/toolchain/nvccdriver"
 	"github.com/kernelc/kernelc/internal/core/toolchain/nvrtcdriver"
@@ -17,7 +18,7 @@ import (
 // messages between ranks. So a new one goes at the end, and raises collective.Backends.
 func New(host *toolchain.Host) *toolchain.Set {
 	nvrtc := nvrtcdriver.New(host)
-	return toolchain.NewSet(host, linkdriver.New(nvrtc), nvccdriver.New(host), nvrtc)
+	return toolchain.NewSet(host, linkdriver.New(nvrtc), nvccdriver.New(host), calldriver.New(host, nvrtc))
 }
 
 // Revive makes a tool in a worker, from the blueprint of a toolchain.Portable.

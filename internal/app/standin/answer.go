@@ -1,0 +1,122 @@
+package standin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/app/notes"
+	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
+)
+
+// A server turns the library's requests into those of a Compiler.
+type server struct {
+	compiler *compiler.Compiler
+	log      *slog.Logger
+	notes    *notes.Store
+	warning  sync.Once
+}
+
+func (s *server) answer(ctx context.Context, data []byte) *reply {
+	r, err := decodeRequest(data)
+	if err != nil {
+		return s.passOn(ctx, "a program", notes.Fault, err)
+	}
+	name := cmp.Or(r.name, nvrtccall.DefaultName)
+	if variable := nvrtccall.Variable(r.env); variable != "" {
+		return s.passOn(ctx, name, notes.Variable, fmt.Errorf("the variable %s is set", variable))
+	}
+	req, err := r.translate()
+	if err != nil {
+		return s.passOn(ctx, name, notes.Usage, err)
+	}
+
+	artifact, err := s.compiler.Compile(ctx, req)
+	if errors.Is(err, compiler.ErrNotCached) || errors.Is(err, compiler.ErrTimeout) {
+		// The user's own settings forbid what the real library would do.
+		return &reply{verdict: refused, results: map[string][]byte{logKind: fmt.Appendf(nil, "kernelc: %v\n\x00", err)}}
+	}
+	if err != nil {
+		return s.passOn(ctx, name, reasonFor(err), err)
+	}
+	outputs, err := nvrtccall.Decode(artifact.Image)
+	if err != nil {
+		return s.passOn(ctx, name, notes.Fault, err)
+	}
+	s.log.Info("served", "name", name, "origin", artifact.Origin)
+
+	answer := &reply{verdict: served, results: map[string][]byte{logKind: []byte(outputs.LogFor(name))}, lowered: map[string][]byte{}}
+	maps.Copy(answer.results, outputs.Images)
+	for expression, symbol := range artifact.Symbols {
+		answer.lowered[expression] = []byte(symbol + "\x00")
+	}
+	return answer
+}
+
+func (r *request) translate() (compiler.Request, error) {
+	req := compiler.Request{
+		Backend: compiler.NVRTC, Options: nvrtccall.Words(r.library, r.options),
+		Name: r.name, Source: r.source, Dir: r.dir, Names: r.expressions, Headers: map[string]string{},
+	}
+	switch {
+	case r.obstacle != "":
+		return req, errors.New(r.obstacle)
+	case !filepath.IsAbs(r.dir):
+		return req, errors.New("the working directory is gone")
+	}
+	for i, name := range r.headerNames { // NVRTC makes no program that has one name twice
+		req.Headers[name] = r.headers[i]
+	}
+	return req, nil
+}
+
+func reasonFor(err error) notes.Reason {
+	switch {
+	case errors.Is(err, nvrtccall.ErrOption):
+		return notes.Option
+	case errors.Is(err, compiler.ErrInvalid):
+		return notes.Usage
+	case errors.As(err, new(*compiler.CompileError)):
+		return notes.Error
+	case errors.As(err, new(*compiler.ToolchainError)):
+		return notes.Toolchain
+	}
+	return notes.Fault
+}
+
+// passOn leaves a compile to the real library. It warns once if the cause is not in the program.
+func (s *server) passOn(ctx context.Context, name string, reason notes.Reason, cause error) *reply {
+	if ctx.Err() == nil {
+		s.notes.CountPassedOn(reason)
+		s.log.Info("passed on to NVRTC", "name", name, "reason", reason, "why", cause)
+		if reason == notes.Toolchain || reason == notes.Fault {
+			s.warning.Do(func() { s.log.Warn("NVRTC compiles without the cache", "name", name, "why", cause) })
+		}
+	}
+	return &reply{verdict: passedOn}
+}
+
+// recordedDir replaces a throw-away directory in a manifest.
+const recordedDir = "/nonexistent"
+
+// recordable returns a request that is the same in each rank and run, if the program's name
+// is in a directory that is gone, or that holds nothing but the program.
+func recordable(req compiler.Request) compiler.Request {
+	dir, base := nvrtccall.NameDir(req.Name), filepath.Base(req.Name)
+	if dir == "" {
+		return req
+	}
+	entries, _ := os.ReadDir(dir) // no header is found in one that cannot be read
+	if !slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return entry.Name() != base }) {
+		req.Name = recordedDir + "/" + base
+	}
+	return req
+}

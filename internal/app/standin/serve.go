@@ -1,0 +1,108 @@
+package standin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/app/notes"
+)
+
+// pulse is how often the library hears that its compile goes on.
+const pulse = time.Second
+
+// Serve answers the library that started this process, until the program closes
+// the socket control. It takes the process for its own.
+func Serve(ctx context.Context, control int, cfg compiler.Config) error {
+	letGo()
+	cfg.MemorySize = -1 // programs keep what they have compiled
+	if record := cfg.Record; record != nil {
+		cfg.Record = func(req compiler.Request) error { return record(recordable(req)) }
+	}
+	c, err := compiler.New(cfg)
+	if err != nil {
+		return err
+	}
+	s := &server{compiler: c, log: cfg.Logger, notes: notes.New(cfg.CacheDir, cfg.LockWait)}
+
+	ctx, cancel := context.WithCancel(ctx)
+	var calls sync.WaitGroup
+	socket, err := accept(control)
+	for ; err == nil; socket, err = accept(control) {
+		call := socket
+		calls.Go(func() { s.converse(ctx, call) })
+	}
+	cancel()
+	calls.Wait()
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return errors.Join(err, c.Close())
+}
+
+// letGo gives up what this process has inherited from the program: its directory, and
+// descriptors such as that of a pipe, whose reader would otherwise never see the end.
+func letGo() {
+	entries, _ := os.ReadDir("/proc/self/fd") // without /proc they stay until the program ends
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > unix.Stderr {
+			if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+				_ = unix.Close(fd)
+			}
+		}
+	}
+	_ = os.Chdir("/") // requests name their own
+}
+
+// accept returns the next socket that is sent over control.
+func accept(control int) (*os.File, error) {
+	rights := make([]byte, unix.CmsgSpace(4))
+	n, size, _, _, err := unix.Recvmsg(control, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)
+	switch {
+	case errors.Is(err, unix.EINTR):
+		return accept(control)
+	case err != nil:
+		return nil, fmt.Errorf("this command is only for the library that `kernelc run` preloads: %w", err)
+	case n == 0:
+		return nil, io.EOF
+	}
+	messages, err := unix.ParseSocketControlMessage(rights[:size])
+	if err != nil || len(messages) != 1 {
+		return nil, errProtocol
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil || len(fds) != 1 {
+		return nil, errProtocol
+	}
+	_ = unix.SetNonblock(fds[0], true) // so that it can have a deadline
+	return os.NewFile(uintptr(fds[0]), "call"), nil
+}
+
+// converse answers one request. If the socket fails, the library has given up on it.
+func (s *server) converse(ctx context.Context, socket *os.File) {
+	defer socket.Close()
+	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
+	data, err := io.ReadAll(socket)
+	if err != nil {
+		return
+	}
+	answer := make(chan *reply)
+	go func() { answer <- s.answer(ctx, data) }()
+	for ticks := time.Tick(pulse); ; {
+		select {
+		case <-ticks:
+			_, _ = socket.Write([]byte{0})
+		case r := <-answer:
+			_, _ = socket.Write(r.encode())
+			return
+		}
+	}
+}
