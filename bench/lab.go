@@ -24,7 +24,7 @@ const (
 
 // A lab holds what the benchmarks share: the tools, a scratch directory and the results.
 type lab struct {
-	quick         bool
+	quick, cpu    bool
 	root, scratch string
 	kernelc, nvcc string
 	// env has nvcc on the PATH, and none of the user's settings for any cache.
@@ -35,20 +35,24 @@ type lab struct {
 	sections []string
 }
 
-func newLab(ctx context.Context, kernelc string, quick bool) (*lab, error) {
-	root, err := os.Getwd()
-	if err != nil {
-		return nil, err
+// open completes a lab that has only its flags.
+func (l *lab) open(ctx context.Context) (err error) {
+	if l.root, err = os.Getwd(); err != nil {
+		return err
 	}
-	l := &lab{quick: quick, root: root}
 	if _, err := os.Stat(l.testdata("saxpy.cu")); err != nil {
-		return nil, errors.New("run the benchmarks from the root of the repository")
+		return errors.New("run the benchmarks from the root of the repository")
 	}
-	if l.nvcc, err = l.tool("cuda13", "nvcc"); err != nil {
-		return nil, err
+	if l.nvcc == "" {
+		l.nvcc, err = l.tool("cuda13", "nvcc")
+	} else {
+		l.nvcc, err = filepath.Abs(l.nvcc)
+	}
+	if err != nil {
+		return err
 	}
 	if l.scratch, err = os.MkdirTemp("", "kernelc-bench-"); err != nil {
-		return nil, err
+		return err
 	}
 	l.env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return slices.ContainsFunc([]string{"KERNELC_", "CCACHE_", "SCCACHE_", "NVCC_", "CUDA_HOME=", "CUDA_PATH=", "PATH="},
@@ -56,15 +60,15 @@ func newLab(ctx context.Context, kernelc string, quick bool) (*lab, error) {
 	})
 	l.env = append(l.env, "PATH="+filepath.Dir(l.nvcc)+":"+os.Getenv("PATH"), "XDG_CONFIG_HOME="+l.scratch)
 
-	if kernelc != "" {
-		l.kernelc, err = filepath.Abs(kernelc)
-		return l, err
+	if l.kernelc != "" {
+		l.kernelc, err = filepath.Abs(l.kernelc)
+		return err
 	}
 	l.kernelc = filepath.Join(l.scratch, "kernelc")
 	if output, err := exec.CommandContext(ctx, "go", "build", "-o", l.kernelc, "./cmd/kernelc").CombinedOutput(); err != nil {
-		return nil, errors.Join(fmt.Errorf("build kernelc: %w\n%s", err, output), os.RemoveAll(l.scratch))
+		return errors.Join(fmt.Errorf("build kernelc: %w\n%s", err, output), os.RemoveAll(l.scratch))
 	}
-	return l, nil
+	return nil
 }
 
 // tool finds a program in an environment under .tools, or else on the PATH.

@@ -2,7 +2,7 @@
 // of medians, ratios and targets. Run it with `make bench`, or from the root of
 // the repository:
 //
-//	go run ./bench [-quick] [-kernelc PATH] [BENCHMARK...]
+//	go run ./bench [-quick] [-cpu] [-kernelc PATH] [-nvcc PATH] [BENCHMARK...]
 //
 // The contenders of a row take turns, so that they meet the same noise, and each
 // hit is checked to have been one. It exits 1 if a measurement fails; a missed
@@ -34,6 +34,9 @@ func benchmarks() []benchmark {
 		{"process", "warm hits of a whole process, against ccache and sccache", processHits},
 		{"library", "hits in a running process, against PyCUDA, os.ReadFile and SHA-256", libraryHits},
 		{"cold", "a cold compile through nvcc, against plain nvcc", coldCompile},
+		{"libraries", "misses and edited comments on Boost, Eigen, CUTLASS and Thrust, against plain nvcc", libraryMisses},
+		{"headers", "kernelc's own work on 3,000 headers, against 300", manyHeaders},
+		{"sigterm", "the time to end after SIGTERM", terminated},
 		{"variants", "24 small variants with NVRTC, against nvcc under xargs", smallVariants},
 		{"cub", "CUB variants with NVRTC, against plain nvcc", cubVariants},
 		{"entries", "a hit among 100,000 entries, against one among 100", manyEntries},
@@ -48,10 +51,13 @@ func benchmarks() []benchmark {
 
 func main() {
 	log.SetFlags(0)
-	kernelc := flag.String("kernelc", "", "the `binary` to measure (default: build one)")
-	quick := flag.Bool("quick", false, "take few samples, to see that everything runs")
+	var l lab
+	flag.StringVar(&l.kernelc, "kernelc", "", "the `binary` to measure (default: build one)")
+	flag.StringVar(&l.nvcc, "nvcc", "", "the nvcc `binary` to use (default: that of .tools/cuda13, or of the PATH)")
+	flag.BoolVar(&l.quick, "quick", false, "take few samples, to see that everything runs")
+	flag.BoolVar(&l.cpu, "cpu", false, "in the part libraries, count processor time, which a busy machine disturbs less")
 	flag.Usage = func() {
-		log.Print("usage: go run ./bench [-quick] [-kernelc PATH] [BENCHMARK...]\n\n")
+		log.Print("usage: go run ./bench [-quick] [-cpu] [-kernelc PATH] [-nvcc PATH] [BENCHMARK...]\n\n")
 		for _, b := range benchmarks() {
 			log.Printf("  %-10s %s", b.name, b.about)
 		}
@@ -67,16 +73,15 @@ func main() {
 			os.Exit(2)
 		}
 	}
-	if err := run(chosen, *kernelc, *quick); err != nil {
+	if err := run(chosen, &l); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(chosen []benchmark, kernelc string, quick bool) error {
+func run(chosen []benchmark, l *lab) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	l, err := newLab(ctx, kernelc, quick)
-	if err != nil {
+	if err := l.open(ctx); err != nil {
 		return err
 	}
 	defer os.RemoveAll(l.scratch)

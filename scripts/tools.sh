@@ -32,6 +32,7 @@ packages() {
 	gcc14) echo "gxx_linux-64=14" ;;
 	intelmpi) echo "impi_rt=2021.17" ;;
 	mvapich) echo "mvapich=4.1" ;;
+	boost) echo "--no-deps libboost-headers=1.91.0" ;;
 	eigen) echo "--no-deps eigen=3.4.0" ;;
 	openmpi5) echo "openmpi=5.0.11" ;;
 	mpich5) echo "mpich=5.0.2" ;;
@@ -140,7 +141,7 @@ for name; do
 	bench)
 		base
 		debian nginx-light
-		for name in peers pycuda stores; do install "$name"; done
+		for name in peers pycuda stores boost eigen cutlass; do install "$name"; done
 		;;
 	all)
 		debian g++ clang openmpi-bin libopenmpi-dev mpich libmpich-dev nginx-light iproute2 strace util-linux

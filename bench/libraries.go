@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kernelc/kernelc/compiler"
+)
+
+// A library is a kernel on somebody else's headers. Its body may use the macro SCALE.
+type library struct {
+	name, tool, include, headers, body string
+}
+
+func libraries() []library {
+	return []library{
+		{"Boost.MPL", "boost", "include", "boost/mpl/vector.hpp boost/mpl/at.hpp",
+			"*x = SCALE * sizeof(boost::mpl::at_c<boost::mpl::vector<int, double>, 1>::type);"},
+		{"Boost.TypeTraits", "boost", "include", "boost/type_traits.hpp", "*x = SCALE * boost::is_integral<int>::value;"},
+		{"Boost.Math", "boost", "include", "boost/math/special_functions/gamma.hpp", "*x = SCALE * sizeof(boost::math::policies::policy<>);"},
+		{"Eigen", "eigen", "include/eigen3", "Eigen/Dense", "*x = SCALE * Eigen::Map<Eigen::Matrix3f>(x).determinant();"},
+		{"CUTLASS", "cutlass", "include", "cute/tensor.hpp cutlass/gemm/device/gemm.h",
+			"cute::make_tensor(x, cute::make_shape(4, 8))(threadIdx.x, 1) = SCALE;"},
+		{"Thrust", "", "", "thrust/sort.h thrust/execution_policy.h", "thrust::sort(thrust::seq, x, x + SCALE);"},
+	}
+}
+
+// A project is a source on a library, and a header of its own that the trials edit.
+type project struct {
+	*lab
+	source, header, cache string
+	include               []string
+	scale, comments       int
+}
+
+func (l *lab) newProject(lib library) (*project, error) {
+	dir := l.path("project")
+	p := &project{lab: l, source: dir + "/k.cu", header: dir + "/own.h", cache: l.path("cache"), scale: 8}
+	if lib.tool != "" {
+		include := filepath.Join(l.root, ".tools", lib.tool, lib.include)
+		if _, err := os.Stat(include); err != nil {
+			return nil, fmt.Errorf("%s is missing; run scripts/tools.sh bench", lib.name)
+		}
+		p.include = []string{"-I", include}
+	}
+	var text strings.Builder
+	for header := range strings.FieldsSeq(lib.headers) {
+		fmt.Fprintf(&text, "#include <%s>\n", header)
+	}
+	fmt.Fprintf(&text, "#include \"own.h\"\nextern \"C\" __global__ void k(float *x) { x += offset(); %s }\n", lib.body)
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return nil, err
+	}
+	return p, os.WriteFile(p.source, []byte(text.String()), 0o644)
+}
+
+// edit writes the header. Each comment moves the code below it.
+func (p *project) edit() error {
+	text := fmt.Sprintf("%s#define SCALE %d\n__device__ inline int offset() { return blockIdx.x; }\n", strings.Repeat("// a comment\n", p.comments), p.scale)
+	return os.WriteFile(p.header, []byte(text), 0o644)
+}
+
+// cost runs a command, and returns its time and all that it printed.
+func (l *lab) cost(ctx context.Context, env []string, argv ...string) (time.Duration, string, error) {
+	cmd, start := l.command(ctx, env, argv...), time.Now()
+	output, err := cmd.CombinedOutput()
+	switch {
+	case err != nil:
+		return 0, "", fmt.Errorf("%s: %w\n%s", cmd, err, output)
+	case l.cpu:
+		return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), string(output), nil
+	}
+	return time.Since(start), string(output), nil
+}
+
+// served times kernelc with an nvcc, and fails unless its log says what is wanted of the work.
+func (p *project) served(ctx context.Context, nvcc string, did func(log string) bool) (time.Duration, error) {
+	env := []string{"KERNELC_CACHE_DIR=" + p.cache, "KERNELC_NVCC=" + nvcc, "KERNELC_LOG=info"}
+	argv := slices.Concat([]string{p.kernelc, "compile", "--arch", arch, "-o", outputFile, p.source}, p.include)
+	elapsed, log, err := p.cost(ctx, env, argv...)
+	if err == nil && !did(log) {
+		err = fmt.Errorf("%s was served in another way than expected:\n%s", p.source, log)
+	}
+	return elapsed, err
+}
+
+func compiled(log string) bool     { return strings.Contains(log, string(compiler.Compiled)) }
+func preprocessed(log string) bool { return strings.Contains(log, "by its preprocessed text") }
+func hitAtOnce(log string) bool    { return !compiled(log) && !preprocessed(log) }
+
+// afterEdit is the trial of a compile after one of the header's numbers has grown. The next call must hit.
+func (p *project) afterEdit(ctx context.Context, number *int, nvcc string, did func(string) bool) trial {
+	return func() (time.Duration, error) {
+		*number++
+		if err := p.edit(); err != nil {
+			return 0, err
+		}
+		elapsed, err := p.served(ctx, nvcc, did)
+		if err == nil {
+			_, err = p.served(ctx, nvcc, hitAtOnce)
+		}
+		return elapsed, err
+	}
+}
+
+func libraryMisses(ctx context.Context, l *lab) error {
+	wrapper := l.path("nvcc")
+	if err := os.WriteFile(wrapper, fmt.Appendf(nil, "#!/bin/sh\nexec %q \"$@\"\n", l.nvcc), 0o755); err != nil {
+		return err
+	}
+	for _, lib := range libraries() {
+		p, err := l.newProject(lib)
+		if err != nil {
+			return err
+		}
+		miss, wrapped := p.afterEdit(ctx, &p.scale, l.nvcc, compiled), p.afterEdit(ctx, &p.scale, wrapper, compiled)
+		plain := func() (time.Duration, error) {
+			elapsed, _, err := l.cost(ctx, nil, append([]string{l.nvcc}, nvccArgs(p.source, p.include...)...)...)
+			return elapsed, err
+		}
+		for _, nvcc := range []string{l.nvcc, wrapper} { // so that the toolchain is known
+			if _, _, err := l.cost(ctx, []string{"KERNELC_CACHE_DIR=" + p.cache, "KERNELC_NVCC=" + nvcc}, l.kernelc, "nvcc", "--version"); err != nil {
+				return err
+			}
+		}
+		medians, err := race(l.rounds(3), miss, wrapped, plain)
+		if err != nil {
+			return err
+		}
+		if _, err := miss(); err != nil { // a wrapper's second key is not nvcc's own
+			return err
+		}
+		comment, err := race(l.rounds(5), p.afterEdit(ctx, &p.comments, l.nvcc, preprocessed))
+		if err != nil {
+			return err
+		}
+		const slack = 100 * time.Millisecond
+		l.add(row{"A miss on " + lib.name, "plain nvcc", medians[0], medians[2], target{factor: 1.1, slack: slack}},
+			row{"The same behind a wrapper", "plain nvcc", medians[1], medians[2], target{factor: 1.35, slack: slack}},
+			row{"The same after an edit to a comment", "plain nvcc", comment[0], medians[2], atMost(0.45)})
+	}
+	return nil
+}
