@@ -16,7 +16,7 @@ import (
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
-// goldenRequest made testdata/v1.bundle, with NVRTC 13.0.88.
+// goldenRequest made the bundles in testdata, with NVRTC 13.0.88.
 func goldenRequest(t testing.TB) Request {
 	dir := t.TempDir()
 	testenv.WriteFile(t, filepath.Join(dir, "inc/scale.h"), "#define SCALE 3\n")
@@ -28,10 +28,12 @@ func goldenRequest(t testing.TB) Request {
 	}
 }
 
-func openGolden(t testing.TB) (*Compiler, *entry.Entry) {
+func openGolden(t testing.TB) (*Compiler, *entry.Entry) { return openBundle(t, "testdata/v1.bundle") }
+
+func openBundle(t testing.TB, path string) (*Compiler, *entry.Entry) {
 	c, err := New(Config{CacheDir: t.TempDir(), CacheOnly: true, MemorySize: -1})
 	require.NoError(t, err)
-	bundle, err := os.Open("testdata/v1.bundle")
+	bundle, err := os.Open(path)
 	require.NoError(t, err)
 	defer bundle.Close()
 	_, err = c.Import(t.Context(), bundle)
@@ -45,9 +47,16 @@ func openGolden(t testing.TB) (*Compiler, *entry.Entry) {
 	return nil, nil
 }
 
-// This holds the request's digest, the slots, the recipes and the entry to version 1.
-func TestTheGoldenEntryStillServesItsRequest(t *testing.T) {
-	c, e := openGolden(t)
+// This holds the request's digest, the slots, the recipes and the entry to their versions.
+func TestTheGoldenEntriesStillServeTheirRequest(t *testing.T) {
+	for _, version := range []string{"v1", "v2"} {
+		t.Run(version, func(t *testing.T) { servesGoldenRequest(t, version) })
+	}
+}
+
+func servesGoldenRequest(t *testing.T, version string) {
+	c, e := openBundle(t, "testdata/"+version+".bundle")
+	assert.Equal(t, version == "v1", e.Predicted)
 	a, err := c.Compile(t.Context(), goldenRequest(t))
 	require.NoError(t, err)
 	assert.Equal(t, "13.0.88", a.Version)

@@ -1,9 +1,11 @@
 package compiler
 
 import (
+	"context"
 	"time"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/core/store"
 )
 
 // WireUp is New with other drivers and another runner.
@@ -18,3 +20,21 @@ func (c *Compiler) UseSlots(cfg cache.SlotsConfig) {
 
 // WarnAfter shortens the time after which a compile is named.
 func (c *Compiler) WarnAfter(d time.Duration) { c.pipeline.builder.Patience.Warn = d }
+
+// AgeEntries rewrites the node's entries in the format of the first release.
+func (c *Compiler) AgeEntries(ctx context.Context) error {
+	for r, err := range store.Records(ctx, c.pipeline.store.Node) {
+		if err != nil {
+			return err
+		}
+		e, _, err := r.Read(ctx)
+		if err != nil {
+			return err
+		}
+		e.Predicted = true
+		if err := r.Tier.Dir.Put(ctx, r.Key, e.Encode()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

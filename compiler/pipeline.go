@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/build"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/explain"
@@ -169,7 +168,8 @@ func (p *pipeline) serve(ctx context.Context, q *build.Query, o build.Options) (
 	if o.NodeOnly {
 		tiers = p.store.Node
 	}
-	work := store.Work{ID: q.WorkID(ctx), MayBuild: q.Toolchain != nil && !o.FetchOnly, Private: q.Untracked != "", Patience: p.builder.Patience.Limit}
+	o.Survey = q.Survey(ctx)
+	work := store.Work{ID: q.WorkID(o.Survey), MayBuild: q.Toolchain != nil && !o.FetchOnly, Private: q.Untracked != "", Patience: p.builder.Patience.Limit}
 	found, claim, err := p.store.FindOrClaim(ctx, &q.Want, work, tiers)
 	defer func() { claim.Release(err) }()
 	found = found.After(near)
@@ -216,11 +216,11 @@ func (p *pipeline) build(ctx context.Context, q *build.Query, miss entry.Reason,
 	}
 
 	tooLarge := store.Publish(ctx, cmp.Or(r.Standalone, r.Entry), append([]*store.Tier{p.store.Memory}, tiers...)...)
-	switch {
-	case r.NotStored != "" && r.Standalone == nil:
+	if r.NotStored != "" && r.Standalone == nil {
 		p.warnNotStored(ctx, q, r)
-	case r.NotStored == "" && r.Second != (wire.Digest{}):
-		p.store.Alias(ctx, r.Second, r.Entry)
+	}
+	for _, second := range r.Aliases {
+		p.store.Alias(ctx, second, cmp.Or(r.Standalone, r.Entry))
 	}
 	if tooLarge != "" { // the tier has given the warning
 		p.explainer.Remember(ctx, q, entry.New, tooLarge)

@@ -137,7 +137,7 @@ func (w *wanderer) header(name string) string {
 	text := w.pick("", "", "#pragma once\n") + fmt.Sprintf("#undef %s\n#define %[1]s %s", macro, w.pick("2", "3", "4"))
 	text = w.pick("", "", "// a comment\n", "#define BUILT __DATE__ __FILE__\n") + text
 	// The line of a warning, and of a value, must follow the comments above them.
-	text += w.pick("", "", "", "\n#warning here", fmt.Sprintf("\n#undef %s\n#define %[1]s (__builtin_LINE() %% 10)", macro))
+	text += w.pick("", "", "", "\n#warning here", "\n#pragma nv_diag_suppress 1234567 // "+w.pick("a", "b"), fmt.Sprintf("\n#undef %s\n#define %[1]s (__builtin_LINE() %% 10)", macro))
 	optional := func(name string) string { return fmt.Sprintf("\n#if __has_include(%s)\n#include %[1]s\n#endif", name) }
 	switch macro {
 	case "X_":

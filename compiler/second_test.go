@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
 // hitsAfterPreprocessing checks that a new process finds an entry by the second key.
@@ -115,5 +116,113 @@ func TestWhatMakesOnlyThePreprocessorFailIsNoHit(t *testing.T) {
 			_, err := open(t, w.cfg).Compile(t.Context(), w.req)
 			assert.ErrorAs(t, err, new(*compiler.CompileError))
 		})
+	}
+}
+
+func TestAWarningTiesAnEntryOnlyToTheFilesThatItNames(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, newConfig(t), compiler.NVCC, "#include <a.h>\n#include <noisy.h>")
+	const quiet, noisy = "#define V 1\nstruct S;", "__attribute__((device)) void f() { int unused; }"
+	w.write("a/a.h", quiet)
+	w.write("a/noisy.h", noisy)
+	before := w.compile().Log
+	require.Contains(t, before, "a/noisy.h(1)")
+	w.write("a/a.h", "// a comment\n"+quiet)
+	w.hitsAfterPreprocessing(1)
+	assert.Equal(t, before, w.compile().Log)
+	w.write("a/noisy.h", "\n"+noisy)
+	assert.Contains(t, w.compile().Log, "a/noisy.h(2)")
+}
+
+func TestCompilesThatOnlyNVCCCanRunAreWatchedToo(t *testing.T) {
+	t.Parallel()
+	// No prediction can tell which file this names.
+	const prologue = "#define TEXT(x) #x\n#define NAME(x) TEXT(x.h)\n#include NAME(__CUDACC__)"
+	for name, change := range map[string]func(*world){
+		"preprocessed":    func(w *world) { w.req.Emit = compiler.Preprocessed },
+		"no line markers": func(w *world) { w.req.Options = []string{"-Xcompiler", "-P"} },
+		"threads": func(w *world) {
+			w.req.Emit, w.req.Arch, w.req.Options = compiler.Fatbin, "sm_80,sm_90", []string{"-t2"}
+		},
+		"a wrapper": func(w *world) {
+			w.req.Emit, w.req.Arch = compiler.Fatbin, "sm_80,sm_90"
+			w.cfg.NVCC, _ = loggedNVCC(w.t)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, newConfig(t), compiler.NVCC, prologue)
+			change(w)
+			w.define("b/1.h", 1)
+			before := w.compile()
+			w.restart()
+			assert.Equal(t, compiler.Local, w.compile().Origin)
+			assert.Zero(t, w.running.Stats().Preprocessed)
+			w.define("a/1.h", 2)
+			assert.NotEqual(t, before.Image, w.compile().Image)
+		})
+	}
+}
+
+// withSiteHeader gives the toolchain a directory like /usr/local/include, with the header site.h.
+func (w *world) withSiteHeader(text string) {
+	w.write("site/site.h", text)
+	w.cfg.NVCC = testenv.WriteScript(w.t, w.path("bin/nvcc"), "exec "+w.cfg.NVCC+" -isystem "+w.path("site")+` "$@"`)
+}
+
+func TestAMovedSourceMissesIfASitesHeaderMeasuresItsPath(t *testing.T) {
+	t.Parallel()
+	for name, header := range map[string]string{
+		"a macro":            "#define V sizeof(__FILE__)",
+		"a default argument": "constexpr int n(const char *s = __builtin_FILE()) { return *s ? 1 + n(s + 1) : 1; }\ntemplate <int N> struct C { enum { v = N }; };\n#define V C<n()>::v",
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, newConfig(t), compiler.NVCC, "#include <site.h>")
+			w.withSiteHeader(header)
+			w.req.Options = []string{"--expt-relaxed-constexpr"}
+			w.compiles(len("src/k.cu") + 1)
+			w.rename("src", "moved")
+			w.req.File = "moved/k.cu"
+			w.compiles(len("moved/k.cu") + 1)
+		})
+	}
+}
+
+func TestAnEntryOfTheFirstReleaseHitsUnlessItCouldBeStale(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, newConfig(t), compiler.NVCC, "#include <site.h>\n#if 0\nWHERE\n#endif")
+	w.withSiteHeader("#define V 1\n#define WHERE sizeof(__FILE__)")
+	w.compiles(1)
+	require.NoError(t, w.running.AgeEntries(t.Context()))
+	w.hitsAtOnce(1)
+
+	w.rename("src", "moved")
+	w.req.File, w.cfg.CacheOnly = "moved/k.cu", true
+	w.hitsAtOnce(1)
+	w.cfg.CacheOnly = false
+	w.restart()
+	w.compiles(1)
+	w.hitsAtOnce(1)
+}
+
+func TestAWrappersOwnDefineIsWatchedLikeTheUsers(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, newConfig(t), compiler.NVCC, "#define TEXT(x) #x\n#define NAME(x) TEXT(x.h)\n#include NAME(WHICH)")
+	w.cfg.NVCC = testenv.WriteScript(t, w.path("bin/nvcc"), "exec "+w.cfg.NVCC+` -DWHICH=h -DWHEN=__TIME__ "$@"`)
+	w.define("b/h.h", 1)
+	w.misses(1)
+	w.define("a/h.h", 2)
+	w.misses(2)
+	w.write("a/h.h", "#define V sizeof(WHEN)")
+	w.compiles(9)
+	assert.EqualValues(t, 1, w.running.Stats().NotStored[compiler.ReasonClock])
+}
+
+func TestAWarningQuotesThePresentTextOfAFileThatOnlyLineNames(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, newConfig(t), compiler.NVCC, "#define V 1\n#line 1 \"model.txt\"\n#warning here")
+	for _, text := range []string{"the first model", "the second model"} {
+		w.write("model.txt", text)
+		w.misses(1)
+		assert.Contains(t, w.compile().Log, text)
 	}
 }

@@ -69,6 +69,10 @@ type Output struct {
 	Includes []Include
 	Strings  map[string]bool
 	Tried    []string
+	// With Includes, Layout has a digest, for each file as the preprocessor named it,
+	// of where its lines of code stood. AsksPosition says that the code can tell.
+	Layout       map[string][32]byte
+	AsksPosition bool
 	// Spills holds, by symbol, the functions that spill registers.
 	Spills map[string]Spill
 }

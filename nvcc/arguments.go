@@ -152,7 +152,7 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 		case flag != "":
 			groups[flag] = append(groups[flag], pairs(flag, cmdline.SplitList(o.Value)...)...)
 		case o.Name == "compiler-options":
-			a.addHost(o.Passed()...)
+			a.addHost(slices.DeleteFunc(o.Passed(), func(word string) bool { return w.watching && word == "-P" })...)
 		case o.Name == "device-c", o.Name == "device-w": // to nvcc, unlike NVRTC, these also mean -c
 			a.add("-rdc=" + strconv.FormatBool(o.Name == "device-c"))
 		default:
@@ -217,6 +217,10 @@ func (a *arguments) addTarget(t *Toolchain, w *workspace) {
 	virtual := func(arch string) string { return "compute_" + strings.TrimPrefix(arch, "sm_") }
 	job, first := w.job, w.job.Archs[0]
 	switch {
+	case w.watching && w.severalPasses():
+		a.add("-M")
+	case w.watching:
+		a.add("-E")
 	case t.keepsLTOIR(job):
 		a.add("-fatbin", "-rdc=true", "-gencode", "arch="+virtual(first)+",code=lto_"+strings.TrimPrefix(first, "sm_"))
 		return
@@ -229,7 +233,7 @@ func (a *arguments) addTarget(t *Toolchain, w *workspace) {
 	}
 	// With -arch=sm_90a, nvcc also puts PTX for plain sm_90 into a fatbin, and
 	// fails on the very instructions that sm_90a was chosen for.
-	specific := job.Format == cuda.Fatbin && strings.TrimRight(first, "af") != first
+	specific := job.Format == cuda.Fatbin && !w.watching && strings.TrimRight(first, "af") != first
 	switch {
 	case generatesFor(w.options, virtual(first), first):
 	case w.options.Has("gpu-code"):

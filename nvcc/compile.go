@@ -46,7 +46,11 @@ func (t *Toolchain) inWorkspace(env []string, job cuda.Job, compile func(*worksp
 	if err := t.check(&job); err != nil {
 		return nil, err
 	}
-	w, err := newWorkspace(env, &job)
+	options, err := parseOptions((&workspace{job: &job}).name(), env, job.Options)
+	if err != nil {
+		return nil, err
+	}
+	w, err := newWorkspace(env, &job, options)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +88,7 @@ func (t *Toolchain) whole(ctx context.Context, w *workspace) (*cuda.Output, erro
 		return nil, t.failure(w, r, t.shown(w))
 	}
 	if t.Scripted {
-		if err := t.checkWrapper(ctx, w.env, w.job, ran, c.args[1:]); err != nil {
+		if err := t.checkWrapper(ctx, w, ran, c.args[1:]); err != nil {
 			return nil, err
 		}
 	}

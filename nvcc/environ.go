@@ -96,7 +96,11 @@ func SearchDirs(env []string) (plain, system []string) {
 // or the system's include path. Resolve and Identify need them.
 func HostOptions(options []string) []string {
 	parsed, _ := cmdline.Parse(options) // Compile reports an incomplete option
-	if compiler, ok := parsed.HostCompiler(); ok {
+	return hostOptionsOf(parsed)
+}
+
+func hostOptionsOf(options cmdline.List) []string {
+	if compiler, ok := options.HostCompiler(); ok {
 		return []string{"-ccbin", compiler}
 	}
 	return nil

@@ -27,6 +27,8 @@ type workspace struct {
 	// direct means that nvcc is given the job's own file, as on a command line.
 	// Otherwise it is given a file in memoryDir that holds or includes the source.
 	direct bool
+	// watching means that nvcc only preprocesses, with line markers.
+	watching bool
 }
 
 // memoryDir holds Job.Headers and a source given as text. It lies deep, so that
@@ -79,11 +81,8 @@ func (w *workspace) plainName() string {
 	return strings.TrimLeft(name, "-")
 }
 
-func newWorkspace(env []string, job *cuda.Job) (w *workspace, err error) {
-	w = &workspace{job: job, env: env}
-	if w.options, err = parseOptions(w.name(), env, job.Options); err != nil {
-		return nil, err
-	}
+func newWorkspace(env []string, job *cuda.Job, options cmdline.List) (w *workspace, err error) {
+	w = &workspace{job: job, options: options, env: env}
 	for name := range job.Headers {
 		if !fs.ValidPath(name) || name == "." {
 			return nil, refuse(job.Name, fmt.Sprintf("header name %q is not a relative slash path without . and ..", name))

@@ -11,14 +11,14 @@ import (
 // checkWrapper returns ErrSwitched if a compile ran something other than what t
 // describes. Its own account under --verbose usually settles that; where the
 // job's options blur it, or the host compiler is the wrapper, Resolve does.
-func (t *Toolchain) checkWrapper(ctx context.Context, env []string, job *cuda.Job, ran plan, args []string) error {
+func (t *Toolchain) checkWrapper(ctx context.Context, w *workspace, ran plan, args []string) error {
 	if ran.variables["_HERE_"] != "" && !slices.Equal(ran.location(), t.Location) {
 		return ErrSwitched
 	}
 	if !t.HostScripted && t.explains(ran, args) {
 		return nil
 	}
-	now, err := Resolve(ctx, t.Path, env, HostOptions(job.Options))
+	now, err := Resolve(ctx, t.Path, w.env, hostOptionsOf(w.options))
 	if err != nil {
 		return err
 	}

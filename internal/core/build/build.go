@@ -42,14 +42,17 @@ type Result struct {
 	// Entry is for the caller. If it is marked as not stored, Why has the details.
 	*entry.Entry
 	Why string
-	// Second is its second key, or zero. If the entry cannot be filed under its
-	// request but can under that key, Standalone is the form to file.
-	Second     wire.Digest
+	// Aliases are the second keys that should lead to it. If the entry cannot be filed
+	// under its request but can under a second key, Standalone is the form to file.
+	Aliases    []wire.Digest
 	Standalone *entry.Entry
 	// Reused says that only the preprocessor ran, and Options.Reuse gave the rest.
 	Reused bool
 	Took   time.Duration
 }
+
+// maxSurveyAge keeps an edit during the wait for a lock or a core from counting as one during the compile.
+const maxSurveyAge = 100 * time.Millisecond
 
 // Build runs the compiler between two looks at the toolchain and the files, so
 // that the entry names what the compiler really saw. If the toolchain is no
@@ -64,11 +67,14 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 	if !tc.Current() {
 		return nil, toolchain.ErrReplaced
 	}
-	before := q.Survey(ctx)
+	before := o.Survey
+	if before == nil || before.Age() > maxSurveyAge {
+		before = q.Survey(ctx)
+	}
 	before.AwaitTick(ctx)
 
-	c := b.newCompile(ctx, q, o.Reuse)
-	defer c.stop()
+	c := &compile{Builder: b, ctx: ctx, q: q, reuse: o.Reuse}
+	defer c.background.Wait()
 	task := toolchain.Task{Job: q.Job, Units: q.Units, InBatch: o.InBatch}
 	task.Job.CPUs = o.Limiter.cpus
 	if before.Untracked == "" { // a pipe can be read only once
@@ -89,16 +95,18 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 	if r.Entry, err = c.newEntry(after, out); err != nil || ctx.Err() != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	var reason entry.Reason
-	reason, r.Why = whyNotStored(q, before, after)
-	if reason == "" {
-		r.Second = c.secondKey(&out.Output, r.Log)
-		r.Why = cmp.Or(q.unlisted(), after.Incomplete)
+	// Without Includes, the compile did not go by what the preprocessor was seen to produce.
+	if c.keys != nil && out.Includes != nil {
+		r.Aliases = c.keys.of(r.Log)
 	}
-	if reason == "" && r.Why != "" {
+	reason, why := whyNotStored(q, before, after)
+	r.Why = cmp.Or(why, q.unlisted(), after.Incomplete)
+	if reason != "" {
+		r.Aliases = nil
+	} else if r.Why != "" {
 		reason = entry.Untracked
-		if r.Second != (wire.Digest{}) {
-			r.Standalone, err = standalone(*r.Entry, r.Second, b.Tracker.NoDependencies())
+		if len(r.Aliases) > 0 {
+			r.Standalone, err = standalone(*r.Entry, r.Aliases[len(r.Aliases)-1], b.Tracker.NoDependencies())
 		}
 	}
 	if reason != "" {
@@ -118,13 +126,13 @@ func (b *Builder) Peek(ctx context.Context, q *Query, reuse func(*entry.Want) *e
 	if q.Toolchain == nil || !q.Toolchain.Pauses || q.Survey(ctx).Untracked != "" {
 		return false
 	}
-	c := &compile{Builder: b, ctx: ctx, q: q, reuse: reuse}
+	var found *entry.Entry
 	lookup := func(seen *cuda.Output, key, exact [32]byte) bool {
-		c.findBySecondKey(seen, key, exact)
+		found = newSecondKeys(q, seen, key, exact).find(reuse)
 		return true
 	}
 	_, err := b.run(ctx, q, toolchain.Task{Job: q.Job, Lookup: lookup, OnlyLookup: true})
-	return err == nil && c.reused != nil
+	return err == nil && found != nil
 }
 
 // run names a compile that takes long, and ends one that takes too long.

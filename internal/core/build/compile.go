@@ -2,13 +2,11 @@ package build
 
 import (
 	"context"
+	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/kernelc/kernelc/cuda"
-	"github.com/kernelc/kernelc/internal/base/paths"
-	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/toolchain"
 	"github.com/kernelc/kernelc/internal/nvidia/cubin"
@@ -23,90 +21,32 @@ type compile struct {
 	q     *Query
 	reuse func(*entry.Want) *entry.Entry
 
-	stopReading func()
-	background  sync.WaitGroup
-	scan        *inputs.Scan // of what the preprocessor saw, once background is done
+	background sync.WaitGroup
+	scan       *inputs.Scan // of what the preprocessor saw, once background is done
 
-	// The second keys, if the compiler paused, and the entry that one of them led to.
-	key, exact wire.Digest
-	reused     *entry.Entry
-}
-
-func (b *Builder) newCompile(ctx context.Context, q *Query, reuse func(*entry.Want) *entry.Entry) *compile {
-	reading, stop := context.WithCancel(ctx)
-	c := &compile{Builder: b, ctx: ctx, q: q, reuse: reuse, stopReading: stop}
-	if q.Toolchain.FirstUse() {
-		c.background.Go(func() { b.Tracker.ReadAhead(reading, &q.Job, q.Want.SearchPath, q.Toolchain.Headers) })
-	}
-	return c
-}
-
-func (c *compile) stop() {
-	c.stopReading()
-	c.background.Wait()
+	// keys is set if the compiler paused, and reused is the entry that they led to.
+	keys   *secondKeys
+	reused *entry.Entry
 }
 
 // lookup is called after the preprocessor. The dependencies are known by then, and
 // are checked while the later stages run.
 func (c *compile) lookup(seen *cuda.Output, key, exact [32]byte) (stop bool) {
-	c.stop()
-	c.background.Go(func() { c.scan = c.Tracker.Scan(c.ctx, &c.q.Job, c.q.Want.SearchPath, c.q.Toolchain.Headers, seen) })
-	c.findBySecondKey(seen, key, exact)
+	c.background.Go(func() { c.scan = c.Tracker.Scan(c.ctx, c.q.subject(), c.q.Toolchain.Headers, seen) })
+	c.keys = newSecondKeys(c.q, seen, key, exact)
+	c.reused = c.keys.find(c.reuse)
 	return c.reused != nil
 }
 
-// findBySecondKey works out the two forms of the second key, and tries both. The
-// exact one also covers the user's files as they are written, since warnings and
-// debug information quote and measure those.
-func (c *compile) findBySecondKey(seen *cuda.Output, key, exact [32]byte) {
-	second := func(text [32]byte) wire.Writer {
-		w := wire.Labelled("second key 1")
-		w.Digest(c.q.Toolchain.ID())
-		w.Digest(text)
-		return w
-	}
-	loose, strict := second(key), second(exact)
-	for _, text := range entry.Texts(&c.q.Job) {
-		strict.String(text.SHA256)
-	}
-	for _, path := range seen.Read {
-		if !slices.ContainsFunc(c.q.Toolchain.Headers.Dirs(), func(dir string) bool { return strings.HasPrefix(path, dir+"/") }) {
-			file, _ := c.Tracker.Read(paths.Join(c.q.Job.Dir, path)) // the scan notices one that cannot be read
-			strict.Digest(file.Sum)
-		}
-	}
-	c.key, c.exact = loose.Sum(), strict.Sum()
-	if key == exact {
-		c.key = c.exact
-	}
-	for _, request := range slices.Compact([]wire.Digest{c.key, c.exact}) {
-		if c.reused == nil && c.reuse != nil {
-			c.reused = c.reuse(&entry.Want{Label: c.q.Label, Request: request, Former: request, SearchPath: new(inputs.SearchPath), Tracker: c.Tracker, Log: c.Log})
-		}
-	}
-}
-
-// secondKey returns the key to file an output under, or zero if the compile did
-// not go by what the preprocessor was seen to produce.
-func (c *compile) secondKey(out *cuda.Output, log string) wire.Digest {
-	switch {
-	case out.Includes == nil:
-		return wire.Digest{}
-	case slices.ContainsFunc(diagnostic.Parse(log), func(d cuda.Diagnostic) bool { return d.File != "" }):
-		return c.exact
-	}
-	return c.key
-}
-
 func (c *compile) dependencies(out *cuda.Output) *inputs.Scan {
-	c.stop()
+	c.background.Wait()
 	if c.q.IsCall() {
 		return c.scanCall(out)
 	}
 	if c.scan != nil && out.Includes != nil {
 		return c.scan
 	}
-	return c.Tracker.Scan(c.ctx, &c.q.Job, c.q.Want.SearchPath, c.q.Toolchain.Headers, out)
+	return c.Tracker.Scan(c.ctx, c.q.subject(), c.q.Toolchain.Headers, out)
 }
 
 func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Entry, error) {
@@ -125,6 +65,7 @@ func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Ent
 			return nil, err
 		}
 	} else {
+		scan.AddQuoted(quoted(q, e.Log, out.Layout))
 		userPaths, systemPaths = pathsInImage(q, scan.UsesPath, headers, e.Image)
 	}
 	e.HoldsPaths = userPaths != 0 || e.Request != q.ID
@@ -137,6 +78,29 @@ func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Ent
 	}
 	e.Provenance = p.Encode()
 	return entry.Decode(e.Encode())
+}
+
+// quoted returns the files on disk whose lines a log or an image may quote.
+func quoted(q *Query, log string, layout map[string][32]byte) []string {
+	names := placesIn(log)
+	if q.Options.Has("source-in-ptx") {
+		names = slices.AppendSeq(names, maps.Keys(layout))
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		_, inMemory := q.Job.Headers[name]
+		return inMemory || name == "" || name == q.Job.Name || name == q.Job.SourcePath
+	})
+}
+
+// placesIn returns the file of each message in a log.
+func placesIn(log string) (files []string) {
+	for _, d := range diagnostic.Parse(log) {
+		if d.File != "" {
+			files = append(files, d.File)
+		}
+	}
+	return files
 }
 
 func kernelsOf(out *cuda.Output) []entry.Kernel {

@@ -2,6 +2,7 @@ package build
 
 import (
 	"github.com/kernelc/kernelc/internal/core/entry"
+	"github.com/kernelc/kernelc/internal/source/inputs"
 )
 
 // Options say how a request is to be served.
@@ -11,6 +12,8 @@ type Options struct {
 	InBatch bool
 	// Reuse, if set, looks for an entry by a second key, which is the Want's Request.
 	Reuse func(*entry.Want) *entry.Entry
+	// Survey, if set, is one that the caller has just made, and saves Build making its own.
+	Survey *inputs.Scan
 	// Fill copies a hit to the tiers behind the one that had it.
 	Fill bool
 	// NodeOnly keeps away from the tiers that nodes share. FetchOnly makes a miss an error.

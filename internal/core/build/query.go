@@ -39,7 +39,7 @@ func (b *Builder) Query(ctx context.Context, p *plan.Plan) (*Query, error) {
 		return nil, err
 	}
 	q := b.query(p, tc.Headers)
-	q.Toolchain, q.Want.Toolchain = tc, tc
+	q.Toolchain, q.Want.Toolchain, q.Want.Vouch = tc, tc, q.vouch
 	q.Want.Unlisted = q.Want.Unlisted || q.unlisted() != ""
 	return q, nil
 }
@@ -90,15 +90,37 @@ func (b *Builder) CanCompile(backend string) bool {
 
 // Survey finds the user's files that the query's own text could read.
 func (q *Query) Survey(ctx context.Context) *inputs.Scan {
-	return q.Want.Tracker.Survey(ctx, &q.Job, q.Want.SearchPath)
+	return q.Want.Tracker.Survey(ctx, q.subject())
+}
+
+func (q *Query) subject() inputs.Subject {
+	return inputs.Subject{Job: &q.Job, Options: q.Options, SearchPath: q.Want.SearchPath}
+}
+
+// vouch is entry.Want.Vouch.
+func (q *Query) vouch(ctx context.Context, e *entry.Entry) bool {
+	paths := func() (paths []string) {
+		was, err := e.DecodeProvenance()
+		if err != nil {
+			return nil
+		}
+		for _, file := range was.Files {
+			if file.Role == entry.RoleHeader {
+				paths = append(paths, file.Path)
+			}
+		}
+		return append(paths, was.Job.File)
+	}
+	prediction := inputs.Prediction{Key: e.Key, User: e.User.Recipe, System: e.System.Recipe, Paths: paths}
+	return q.Want.Tracker.Vouch(ctx, prediction, q.subject(), q.Toolchain.Headers)
 }
 
 // WorkID is the same for queries that would produce the same entry, as far as
-// can be told before compiling.
-func (q *Query) WorkID(ctx context.Context) wire.Digest {
+// can be told from a Survey.
+func (q *Query) WorkID(survey *inputs.Scan) wire.Digest {
 	w := wire.Labelled("variant")
 	w.Digest(q.ID)
-	w.Digest(q.Survey(ctx).Digest())
+	w.Digest(survey.Digest())
 	if q.Toolchain != nil {
 		w.Digest(q.Toolchain.ID())
 	}

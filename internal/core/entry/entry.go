@@ -12,8 +12,8 @@ import (
 	"github.com/kernelc/kernelc/internal/source/inputs"
 )
 
-// Version is that of the entry, and of the recipes and provenance in it.
-const Version = 1
+// Version is that of a new entry, and of the recipes and provenance in it.
+const Version = 2
 
 // An Entry is a compiled image with all that is needed to tell whether it is
 // still right. It is immutable once it has been encoded. In the terms of package wire:
@@ -23,6 +23,7 @@ const Version = 1
 //	              bytes (back end) bytes (compiler version) bytes (format) bytes (arch)
 //	              bool (holds paths) bytes (image) bytes (log)
 //	              list(bytes bytes) (symbols) list(kernel) bytes (provenance)
+//	              bytes (make rule; not in version 1)
 //	observation = digest (recipe ID) bytes (recipe) digest (sum) bytes (marks)
 //	kernel      = bytes (symbol) list(int) (parameter sizes) int (registers)
 //	              int (shared) int (local) int (spill stores) int (spill loads)
@@ -33,6 +34,8 @@ type Entry struct {
 	Request, Toolchain wire.Digest
 	// User and System are the dependencies among the user's files and the toolchain's headers.
 	User, System inputs.Observation
+	// Predicted marks version 1, whose dependencies did not come from watching the compile.
+	Predicted bool
 
 	// These are documented at compiler.Artifact.
 	Backend, Version, Arch string
@@ -42,6 +45,8 @@ type Entry struct {
 	Log                    string
 	Symbols                map[string]string
 	Kernels                []Kernel
+	// Rule is the make rule for an object, packed, and is otherwise empty.
+	Rule []byte
 
 	// Provenance is encoded. It serves to explain, and never to decide on a hit.
 	Provenance []byte
@@ -70,6 +75,9 @@ func (e *Entry) Family() wire.Digest {
 	w := wire.Labelled("family")
 	for _, d := range [...]wire.Digest{e.Request, e.Toolchain, e.System.Recipe.ID, e.System.Sum, e.User.Recipe.ID} {
 		w.Digest(d)
+	}
+	if !e.Predicted { // so that it is stored beside one that is not trusted
+		w.Int(Version)
 	}
 	return w.Sum()
 }
@@ -100,7 +108,7 @@ func Decode(data []byte) (*Entry, error) {
 	if version > Version {
 		return nil, fmt.Errorf("entry of version %d: %w", version, cache.ErrNewerFormat)
 	}
-	e := &Entry{Data: data}
+	e := &Entry{Data: data, Predicted: version == 1}
 	if version == 0 || wire.Decode(data, e.code) != nil {
 		return nil, fmt.Errorf("entry: %w", cache.ErrDamaged)
 	}
@@ -109,7 +117,11 @@ func Decode(data []byte) (*Entry, error) {
 }
 
 func (e *Entry) code(c *wire.Coder) {
-	c.Int(new(Version))
+	version := Version
+	if e.Predicted {
+		version = 1
+	}
+	c.Int(&version)
 	c.Digest(&e.Request)
 	c.Digest(&e.Toolchain)
 	for _, o := range [...]*inputs.Observation{&e.User, &e.System} {
@@ -133,4 +145,7 @@ func (e *Entry) code(c *wire.Coder) {
 		}
 	})
 	c.Bytes(&e.Provenance)
+	if !e.Predicted {
+		c.Bytes(&e.Rule)
+	}
 }

@@ -33,6 +33,9 @@ type Want struct {
 
 	// Toolchain is nil if any will do. Its headers then go unchecked.
 	Toolchain Compiler
+	// Vouch, if set, reports whether the dependencies of a Predicted entry, which
+	// fits in all else, are all that it has.
+	Vouch func(context.Context, *Entry) bool
 	// Driver, if set, returns the newest CUDA that the GPU's driver supports, as
 	// 1000*major + 10*minor, or 0 for any.
 	Driver func() int
@@ -80,6 +83,9 @@ func Fit(ctx context.Context, w *Want, e *Entry, load func(cache.Key) (*Entry, e
 			}
 			v.Miss = MostTelling(miss, v.Miss)
 		}
+	}
+	if v.Entry != nil && v.Entry.Predicted && w.Vouch != nil && !w.Vouch(ctx, v.Entry) {
+		return Verdict{Miss: Header}
 	}
 	if v.Entry != nil && w.Driver != nil && !e.loadsOn(w.Driver()) {
 		return Verdict{Miss: New, TooNew: e.Version}

@@ -172,7 +172,7 @@ func (n *cause) code(c *wire.Coder) {
 
 func causeKey(ctx context.Context, q *build.Query) cache.Key {
 	w := wire.Labelled("not stored 1")
-	w.Digest(q.WorkID(ctx))
+	w.Digest(q.WorkID(q.Survey(ctx)))
 	return w.Sum()
 }
 

@@ -13,7 +13,7 @@ import (
 // entry in one of two ways.
 //
 // An entry that is filed under its request gets an alias among the node's notes.
-// Any other is filed with the second key as its request, and no dependencies.
+// Any other is filed with a second key as its request and no dependencies, and gets aliases too.
 
 // An alias names an entry. Its version is part of its key.
 //
@@ -32,7 +32,7 @@ func aliasKey(second wire.Digest) cache.Key {
 	return w.Sum()
 }
 
-// Alias lets a second key lead to an entry that is filed under its request.
+// Alias lets a second key lead to an entry.
 func (s *Store) Alias(ctx context.Context, second wire.Digest, e *entry.Entry) {
 	a := alias{e.Request, e.Family(), e.Key}
 	_ = s.Notes().Put(context.WithoutCancel(ctx), aliasKey(second), wire.Encode(0, a.code)) // without it, one more compile

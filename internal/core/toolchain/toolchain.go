@@ -3,7 +3,6 @@ package toolchain
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/wire"
@@ -26,9 +25,8 @@ type Toolchain struct {
 	Pauses bool
 	Tool   Tool
 
-	set  *Set
-	id   wire.Digest
-	used atomic.Bool
+	set *Set
+	id  wire.Digest
 
 	// sums holds what recipes have found among its headers during one epoch.
 	mu    sync.Mutex
@@ -65,9 +63,6 @@ func (tc *Toolchain) Current() bool {
 	_, same := tc.set.host.Recheck(tc.Programs, tc.Files)
 	return same && tc.Tool.Unmoved()
 }
-
-// FirstUse returns true once.
-func (tc *Toolchain) FirstUse() bool { return !tc.used.Swap(true) }
 
 // HeaderSum returns what a recipe finds among the toolchain's headers. It looks
 // at them once in an epoch.

@@ -254,3 +254,8 @@ func (l List) Debug() bool {
 func (l List) Has(names ...string) bool {
 	return slices.ContainsFunc(l, func(o Option) bool { return slices.Contains(names, o.Name) })
 }
+
+// Threaded reports whether the options let nvcc run its passes side by side.
+func (l List) Threaded() bool {
+	return slices.ContainsFunc(l, func(o Option) bool { return o.Name == "threads" && o.Value != "1" })
+}

@@ -9,7 +9,10 @@ package preprocessed
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/binary"
+	"hash"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,28 +30,40 @@ type Text struct {
 	// but for the file's name in an assert, which can reach an image only as it is.
 	Strings map[string]bool
 	// Tokens is a digest of the text that does not depend on where in which file
-	// a line stood. AsksPosition says that the code can tell all the same.
+	// a line stood. Layout has the rest: for each file that a marker names, the
+	// numbers and the indentation of its lines. AsksPosition says that the code can tell those.
 	Tokens       [sha256.Size]byte
+	Layout       map[string][]byte
 	AsksPosition bool
 }
 
 // Parse accepts any bytes.
 func Parse(text []byte) *Text {
-	p := parser{Text: &Text{Plain: make([]byte, 0, len(text)), Strings: map[string]bool{}}, files: []string{""}}
-	p.tokens = make([]byte, 0, len(text))
+	p := parser{
+		Text:   &Text{Plain: make([]byte, 0, len(text)), Strings: map[string]bool{}, Layout: map[string][]byte{}},
+		tokens: sha256.New(), files: []string{""},
+	}
 	for line := range bytes.Lines(text) {
 		p.line(line)
 	}
-	p.Tokens = sha256.Sum256(p.tokens)
-	for _, builtin := range []string{"LINE", "COLUMN", "FILE", "source_location"} {
-		p.AsksPosition = p.AsksPosition || bytes.Contains(p.tokens, []byte("__builtin_"+builtin))
-	}
+	p.enter("", 0)
+	p.tokens.Sum(p.Tokens[:0])
+	p.AsksPosition = p.hasBuiltin && p.usesPosition
 	return p.Text
 }
 
 type parser struct {
 	*Text
-	tokens []byte
+	tokens hash.Hash
+	lines  uint64 // of code so far
+
+	// The file and the line that come next, and the file's part of Layout.
+	name   string
+	number uint64
+	layout []byte
+	// These say whether any line has a built-in function for its position, and whether one
+	// outside the standard library names such a function or source_location.
+	hasBuiltin, usesPosition bool
 
 	files     []string // the stack of those that are being read
 	including bool     // the last line but for markers was an #include
@@ -67,37 +82,67 @@ func (p *parser) line(line []byte) {
 		return
 	case line[0] == '#' && p.include(string(line)):
 		p.Plain = append(p.Plain, '\n') // the lines after it keep their numbers
+		p.number++
 		return
 	default:
 		code = bytes.TrimLeft(line, " \t\n")
 	}
 	p.Plain = append(p.Plain, line...)
+	p.number++
 	if len(code) == 0 {
 		return
 	}
 	if p.system != p.wasSystem {
-		p.tokens, p.wasSystem = append(p.tokens, 0), p.system
+		p.tokens.Write([]byte{0})
+		p.wasSystem = p.system
 	}
-	p.tokens, p.including, p.begun = append(p.tokens, code...), false, p.begun || len(p.files) == 1
+	p.tokens.Write(code)
+	p.lines++
+	for _, n := range [...]uint64{p.lines, p.number, uint64(len(line) - len(code))} {
+		p.layout = binary.AppendUvarint(p.layout, n)
+	}
+	p.including, p.begun = false, p.begun || len(p.files) == 1
+	p.notePosition(code)
 	if p.rawEnd != "" || bytes.IndexByte(code, '"') >= 0 {
 		p.literals(string(code))
 	}
 }
 
+// notePosition looks for the means by which code learns where it stands. That the
+// library defines source_location, and gives it to its own exceptions, tells device code nothing.
+func (p *parser) notePosition(code []byte) {
+	builtin := bytes.Contains(code, []byte("__builtin_")) && slices.ContainsFunc([]string{"LINE", "COLUMN", "FILE", "source_location"},
+		func(name string) bool { return bytes.Contains(code, []byte("__builtin_"+name)) })
+	if builtin || bytes.Contains(code, []byte("source_location")) {
+		library := strings.HasSuffix(p.name, "/source_location") || strings.HasSuffix(p.name, "/cuda/std/__exception/cuda_error.h")
+		p.hasBuiltin, p.usesPosition = p.hasBuiltin || builtin, p.usesPosition || !library
+	}
+}
+
+// enter continues with a line of a file.
+func (p *parser) enter(name string, number uint64) {
+	if len(p.layout) > 0 {
+		p.Layout[p.name] = p.layout
+	}
+	p.name, p.number, p.layout = name, number, p.Layout[name]
+}
+
 func (p *parser) marker(line string) bool {
-	number, rest, ok := strings.Cut(strings.TrimPrefix(line, "# "), ` "`)
+	digits, rest, ok := strings.Cut(strings.TrimPrefix(line, "# "), ` "`)
 	end := strings.LastIndexByte(rest, '"')
-	if _, err := strconv.ParseUint(number, 10, 64); err != nil || !ok || end < 0 {
+	number, err := strconv.ParseUint(digits, 10, 64)
+	if err != nil || !ok || end < 0 {
 		return false
 	}
+	path, err := strconv.Unquote(`"` + rest[:end+1])
+	if err != nil {
+		path = rest[:end]
+	}
+	p.enter(path, number)
 	flags := rest[end+1:] + " "
 	p.system = strings.Contains(flags, " 3 ")
 	switch {
 	case strings.Contains(flags, " 1 ") && (p.including || !p.begun && p.forcing()):
-		path, err := strconv.Unquote(`"` + rest[:end+1])
-		if err != nil {
-			path = rest[:end]
-		}
 		p.files, p.including = append(p.files, path), false
 	case strings.Contains(flags, " 1 "): // a marker in the source, as in one that was preprocessed before
 		p.files = append(p.files, p.files[len(p.files)-1])

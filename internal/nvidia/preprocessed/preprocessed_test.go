@@ -62,3 +62,19 @@ func FuzzParseKeepsEveryLine(f *testing.F) {
 		assert.Equal(t, bytes.Count([]byte(text), []byte("\n")), bytes.Count(parse(text).Plain, []byte("\n")))
 	})
 }
+
+func TestTheLayoutOfAFileDependsOnItsOwnLinesAlone(t *testing.T) {
+	base := parse("# 1 \"a\"\nint a;\n# 1 \"b\"\nint b;\n")
+	for _, a := range []string{"# 2 \"a\"\nint a;\n", "# 1 \"a\"\n\nint a;\n", "# 1 \"a\"\n int a;\n", "# 1 \"a\"\n#include <x>\nint a;\n"} {
+		moved := parse(a + "# 1 \"b\"\nint b;\n")
+		assert.NotEqual(t, base.Layout["a"], moved.Layout["a"], a)
+		assert.Equal(t, base.Layout["b"], moved.Layout["b"], a)
+	}
+}
+
+func TestSourceLocationAsksForThePositionOnlyIfItIsUsed(t *testing.T) {
+	const library = "# 1 \"/usr/include/c++/14/source_location\" 3\nstatic source_location current(int = __builtin_LINE());\n# 1 \"k.cu\"\n"
+	assert.False(t, parse(library+"int n;\n").AsksPosition)
+	assert.True(t, parse(library+"using here = std::source_location;\n").AsksPosition)
+	assert.False(t, parse("struct source_location {};\n").AsksPosition)
+}

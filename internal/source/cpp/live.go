@@ -31,8 +31,7 @@ func reachesCode(home *Unit, builtins string, all []*Unit) bool {
 		}
 	}
 	inCode := func(word string) bool {
-		hash := hashWord([]byte(word))
-		return slices.ContainsFunc(all, func(u *Unit) bool { return u.code.line(hash) > 0 })
+		return slices.ContainsFunc(all, func(u *Unit) bool { return u.code.has(word) })
 	}
 	isPiece := func(word string) bool {
 		return x.uses[word] != nil || strings.Trim(word, "0123456789") == "" || inCode(word)
@@ -80,9 +79,8 @@ func PastesClock[ID comparable](units map[ID]*Unit) (in ID, found bool) {
 			if pieces == nil {
 				continue
 			}
-			hash := hashWord([]byte(home.macros[i].name))
 			for id, u := range units {
-				if u != nil && u.code.line(hash) > 0 && !u.clock && spells(slices.Concat(pieces, u.pieces), clockNames) {
+				if u != nil && u.code.has(home.macros[i].name) && !u.clock && spells(slices.Concat(pieces, u.pieces), clockNames) {
 					return id, true
 				}
 			}

@@ -19,8 +19,6 @@ type scanner struct {
 	mode    mode
 	operand []byte // the current directive so far, each comment replaced by a blank
 	copied  int    // the offset in text up to which operand is complete
-
-	counted, newlines int // text[:counted] has this many line feeds
 }
 
 // A mode says what kind of line is being scanned.
@@ -51,7 +49,6 @@ func scan(u *Unit, text []byte, d dialect) dialect {
 }
 
 func (s *scanner) directive() {
-	start := s.pos
 	s.skipBlanks()
 	name := s.text[s.pos:wordEnd(s.text, s.pos)]
 	s.pos += len(name)
@@ -64,11 +61,11 @@ func (s *scanner) directive() {
 			u.lendsOnce = u.lendsOnce || strings.Contains(text, "once") && slices.Contains(slices.Collect(words(text[n:])), "once")
 		}
 	case "if", "elif":
-		u.conditions = append(u.conditions, site{s.lineAt(start), string(name), s.readOperand(inOperand)})
+		u.conditions = append(u.conditions, site{string(name), s.readOperand(inOperand)})
 	case "include", "include_next", "import", "embed":
 		u.lendsOnce = u.lendsOnce || string(name) == "import"
 		spelled := s.headerName(Ref{Next: string(name) == "include_next"})
-		at := site{s.lineAt(start), string(name), s.readOperand(inOperand)}
+		at := site{string(name), s.readOperand(inOperand)}
 		if !spelled {
 			u.includes = append(u.includes, at)
 		}
@@ -173,11 +170,8 @@ func (s *scanner) directiveAfterComment(start int) bool {
 
 // mention notes an identifier of the code proper, where NVRTC also evaluates __has_include.
 func (s *scanner) mention(start, end int) {
-	if s.mode != inCode {
-		return
-	}
-	if line := s.unit.code.add(hashWord(s.text[start:end])); line != nil {
-		*line = s.lineAt(start)
+	if s.mode == inCode {
+		s.unit.code.add(s.text[start:end])
 	}
 }
 
@@ -320,13 +314,6 @@ func (s *scanner) restOfLine(from int) []byte {
 		return s.text[from : from+n]
 	}
 	return s.text[from:]
-}
-
-// lineAt returns the line of the original text for an offset. Offsets must not decrease.
-func (s *scanner) lineAt(offset int) int {
-	s.newlines += bytes.Count(s.text[s.counted:offset], []byte("\n"))
-	s.counted = offset
-	return 1 + s.newlines + s.splicesBefore(offset)
 }
 
 func (s *scanner) splicesBefore(offset int) int {

@@ -21,10 +21,8 @@ package cpp
 
 import (
 	"bytes"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // A Ref is a file name as a directive or an operator gives it.
@@ -55,7 +53,6 @@ type Unit struct {
 
 // A site is a directive whose operand means something only after expansion.
 type site struct {
-	line      int
 	directive string
 	operand   string
 }
@@ -70,13 +67,22 @@ type definition struct {
 func Parse(text []byte) *Unit {
 	u := new(Unit)
 	u.once = bytes.Contains(text, []byte("once")) && bytes.Contains(text, []byte("ragma"))
-	u.depends = bytes.Contains(text, []byte("dependency")) && dependencyPragma().Match(text)
+	u.depends = namesDependency(text)
 	u.read(text)
 	u.finish()
 	return u
 }
 
-var dependencyPragma = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(GCC|clang)[\s\\]+dependency`) })
+func namesDependency(text []byte) bool {
+	for {
+		before, after, found := bytes.Cut(text, []byte("dependency"))
+		before = bytes.TrimRight(before, " \t\r\n\\")
+		if !found || bytes.HasSuffix(before, []byte("GCC")) || bytes.HasSuffix(before, []byte("clang")) {
+			return found
+		}
+		text = after
+	}
+}
 
 // Refs returns the references that the text spells out. A nil Unit has none.
 func (u *Unit) Refs() []Ref {
@@ -111,10 +117,6 @@ func Defines(defs []string) *Unit {
 // __TIMESTAMP__ outside comments and literals.
 func (u *Unit) UsesClock() bool { return u.clock }
 
-// UsesPath reports whether the text mentions __FILE__, __BASE_FILE__,
-// __FILE_NAME__, __builtin_FILE or source_location outside comments and literals.
-func (u *Unit) UsesPath() bool { return u.path }
-
 // MaybeOnce reports whether the text has the words of #pragma once, or could
 // hand "once" to a macro that makes a _Pragma of it.
 func (u *Unit) MaybeOnce() bool { return u.once }
@@ -138,7 +140,7 @@ func (u *Unit) read(text []byte) {
 }
 
 func (u *Unit) finish() {
-	u.once = u.once || u.code.line(hashWord([]byte("once"))) > 0
+	u.once = u.once || u.code.has("once")
 	u.clock, u.clockInCode = u.names(clockNames)
 	u.path, u.pathInCode = u.names(pathNames)
 	u.path, u.pathInCode = u.path || u.builtinPath, u.pathInCode || u.builtinPath
@@ -149,6 +151,6 @@ func (u *Unit) finish() {
 func (u *Unit) names(builtins string) (anywhere, inCode bool) {
 	all := strings.Fields(builtins)
 	pieces := slices.DeleteFunc(slices.Clone(u.pieces), func(piece string) bool { return slices.Contains(all, piece) })
-	inCode = spells(pieces, builtins) || slices.ContainsFunc(all, func(name string) bool { return u.code.line(hashWord([]byte(name))) > 0 })
+	inCode = spells(pieces, builtins) || slices.ContainsFunc(all, u.code.has)
 	return spells(u.pieces, builtins), inCode
 }

@@ -15,10 +15,8 @@ type File[ID comparable] struct {
 
 // A Doubt is a reference whose name cannot be told.
 type Doubt[ID comparable] struct {
-	In    ID
-	Line  int
-	Text  string // the directive, or outside one the macro
-	Probe bool   // no list of the files read would settle it, as with a test for a file
+	In   ID
+	Text string // the directive, or outside one the macro
 }
 
 // maxWork bounds the tokens that one walk handles in expanding macros, which is
@@ -71,6 +69,7 @@ func (options Walker[ID]) Walk(ctx context.Context, roots []File[ID]) []Doubt[ID
 			w.resolveInclude(&w.includes[i])
 		}
 		leads, conditions := w.index.probing(everyStem)
+		w.work += len(leads) + len(conditions)
 		for _, i := range conditions {
 			w.resolveCondition(&w.conditions[i], leads)
 		}
@@ -172,7 +171,6 @@ type resolution[ID comparable] struct {
 	walker  *walker[ID]
 	from    ID
 	unknown bool // some name cannot be told
-	probes  bool
 }
 
 // resolve gives work a resolution for p, and turns what that cannot tell into a Doubt.
@@ -182,7 +180,6 @@ func (w *walker[ID]) resolve(p *place[ID], work func(*resolution[ID], []token)) 
 	}
 	r := &resolution[ID]{expander: expander{macros: w.macros}, walker: w, from: p.in}
 	r.probe = func(operator string, operand []token) {
-		r.probes = true
 		r.follow(Ref{Probe: true, Next: operator == hasIncludeNext}, operand)
 	}
 	if w.work < maxWork && w.ctx.Err() == nil {
@@ -192,7 +189,7 @@ func (w *walker[ID]) resolve(p *place[ID], work func(*resolution[ID], []token)) 
 		r.unknown = true
 	}
 	if p.doubted = r.unknown || r.exhausted(); p.doubted {
-		w.doubt(Doubt[ID]{In: p.in, Line: p.line, Text: "#" + p.directive + " " + p.operand, Probe: r.probes})
+		w.doubt(Doubt[ID]{In: p.in, Text: "#" + p.directive + " " + p.operand})
 	}
 }
 
@@ -217,7 +214,6 @@ func (w *walker[ID]) resolveInclude(p *place[ID]) {
 
 func (w *walker[ID]) resolveCondition(p *place[ID], leads map[string]bool) {
 	w.resolve(p, func(r *resolution[ID], line []token) {
-		r.probes = true
 		for _, term := range terms(line) {
 			if slices.ContainsFunc(term, func(t token) bool { return leads[t.text] }) {
 				r.evaluate(term)
@@ -245,10 +241,9 @@ func (w *walker[ID]) doubtProbesInCode() {
 		if w.macros[name] == nil && !(token{kind: identifier, text: name}).isProbe() {
 			continue
 		}
-		hash := hashWord([]byte(name))
 		for _, f := range w.files {
-			if line := f.Unit.code.line(hash); line > 0 {
-				w.doubt(Doubt[ID]{In: f.ID, Line: line, Text: name, Probe: true})
+			if f.Unit.code.has(name) {
+				w.doubt(Doubt[ID]{In: f.ID, Text: name})
 			}
 		}
 	}

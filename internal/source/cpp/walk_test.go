@@ -171,23 +171,22 @@ func TestWhatCannotBeToldIsADoubt(t *testing.T) {
 	const paste = "#define C(a,b) a##b\n#define J(a,b) C(a,b)\n"
 	for name, c := range map[string]struct {
 		before, line string
-		probe        bool
 	}{
-		"own name":              {"\\\n/*\n*/\n", "#include __FILE__", false},
-		"built-in in a name":    {stringifier, "#include X(sm/__CUDA_ARCH__)", false},
-		"built-in pasted":       {paste, "#include J(H,__CUDA_ARCH__)", false},
-		"built-in in a probe":   {"#define H <v/__CUDACC_VER_MAJOR__>\n", "#if __has_include(H)", true},
-		"built-in picks probe":  {paste + "#define H900 __has_include(<a>)\n", "#elif J(H,__CUDA_ARCH__)", true},
-		"probe in a name":       {stringifier, "#include X(__has_include(<a>))", true},
-		"too many worlds":       {many.String() + stringifier, "#include X(A0/A1/A2/A3/A4/A5/A6/A7/A8/A9/A10/A11/A12/A13)", false},
-		"too many blanks":       {stringifier, "#include S(a b c d e f g h i j)", false},
-		"too long":              {huge.String(), "#include D0", false},
-		"too deep":              {"#define I(x) x\n", "#include " + strings.Repeat("I(", 300) + strings.Repeat(")", 300), false},
-		"probing macro in code": {"#define HAS __has_include(<a>)\nbool b =\n", "HAS", true},
+		"own name":              {"\\\n/*\n*/\n", "#include __FILE__"},
+		"built-in in a name":    {stringifier, "#include X(sm/__CUDA_ARCH__)"},
+		"built-in pasted":       {paste, "#include J(H,__CUDA_ARCH__)"},
+		"built-in in a probe":   {"#define H <v/__CUDACC_VER_MAJOR__>\n", "#if __has_include(H)"},
+		"built-in picks probe":  {paste + "#define H900 __has_include(<a>)\n", "#elif J(H,__CUDA_ARCH__)"},
+		"probe in a name":       {stringifier, "#include X(__has_include(<a>))"},
+		"too many worlds":       {many.String() + stringifier, "#include X(A0/A1/A2/A3/A4/A5/A6/A7/A8/A9/A10/A11/A12/A13)"},
+		"too many blanks":       {stringifier, "#include S(a b c d e f g h i j)"},
+		"too long":              {huge.String(), "#include D0"},
+		"too deep":              {"#define I(x) x\n", "#include " + strings.Repeat("I(", 300) + strings.Repeat(")", 300)},
+		"probing macro in code": {"#define HAS __has_include(<a>)\nbool b =\n", "HAS"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, doubts := files{"main": c.before + c.line}.walk()
-			want := cpp.Doubt[string]{In: "main", Line: strings.Count(c.before, "\n") + 1, Text: c.line, Probe: c.probe}
+			want := cpp.Doubt[string]{In: "main", Text: c.line}
 			assert.Equal(t, []cpp.Doubt[string]{want}, doubts)
 		})
 	}
@@ -222,16 +221,16 @@ func TestClockAndPathAreNoticedOnlyWhereTheyAct(t *testing.T) {
 	for _, text := range []string{"__DATE__", "#define T __TIME__", "f(__TIME\\\nSTAMP__)", "CAT(__DA, TE__)", "#define M(x) __##x##__\nM(TIME)", `"a"__DATE__"b"`} {
 		u := cpp.Parse([]byte(text))
 		assert.True(t, u.UsesClock(), text)
-		assert.False(t, u.UsesPath(), text)
+		assert.False(t, u.ExpandsPath([]*cpp.Unit{u}), text)
 	}
 	for _, text := range []string{"__FILE__", "__BASE_FILE__", "__FILE_NAME__", "__builtin_FILE()", "std::source_location::current()", "CAT(__FI, LE__)"} {
 		u := cpp.Parse([]byte(text))
-		assert.True(t, u.UsesPath(), text)
+		assert.True(t, u.ExpandsPath([]*cpp.Unit{u}), text)
 		assert.False(t, u.UsesClock(), text)
 	}
 	for _, text := range []string{"// __DATE__ __FILE__", `"__TIME__"`, "R\"(\n__DATE__)\"", "MY__DATE__ __FILE__S", "#error no __DATE__", "_ D A T E TIME FILE", "#include <source_location>"} {
 		u := cpp.Parse([]byte(text))
-		assert.False(t, u.UsesClock() || u.UsesPath(), text)
+		assert.False(t, u.UsesClock() || u.ExpandsPath([]*cpp.Unit{u}), text)
 	}
 }
 

@@ -2,58 +2,36 @@ package cpp
 
 import "github.com/cespare/xxhash/v2"
 
-// A wordSet maps the hashes of identifiers to the line on which each first
-// occurs. It is an open-addressed table because every identifier passes through it in
-// Parse. A collision can cost only a needless Doubt.
+// A wordSet holds the hashes of identifiers. It is an open-addressed table because
+// every identifier passes through it in Parse. A collision can cost only a needless miss.
 type wordSet struct {
-	slots []wordSlot // a power of two, at most half in use
+	slots []uint64 // a power of two, at most half in use; 0 if free
 	used  int
 }
 
-type wordSlot struct {
-	hash uint64 // 0 if free
-	line int
-}
-
-func hashWord(word []byte) uint64 { return xxhash.Sum64(word) | 1<<63 }
-
-func (s *wordSet) find(hash uint64) *wordSlot {
+func (s *wordSet) find(hash uint64) *uint64 {
 	mask := uint64(len(s.slots) - 1)
 	i := hash & mask
-	for s.slots[i].hash != hash && s.slots[i].hash != 0 {
+	for s.slots[i] != hash && s.slots[i] != 0 {
 		i = (i + 1) & mask
 	}
 	return &s.slots[i]
 }
 
-// add returns where to put the line of a new word, and nil for a known one.
-func (s *wordSet) add(hash uint64) *int {
-	if 2*s.used >= len(s.slots) {
-		s.grow()
-	}
-	slot := s.find(hash)
-	if slot.hash == hash {
-		return nil
-	}
-	slot.hash = hash
-	s.used++
-	return &slot.line
-}
-
-func (s *wordSet) grow() {
-	old := s.slots
-	s.slots = make([]wordSlot, max(64, 2*len(old)))
-	for _, slot := range old {
-		if slot.hash != 0 {
-			*s.find(slot.hash) = slot
+func (s *wordSet) add(word []byte) {
+	if old := s.slots; 2*s.used >= len(old) {
+		s.slots = make([]uint64, max(64, 2*len(old)))
+		for _, hash := range old {
+			*s.find(hash) = hash
 		}
 	}
+	hash := xxhash.Sum64(word) | 1<<63
+	if slot := s.find(hash); *slot == 0 {
+		*slot = hash
+		s.used++
+	}
 }
 
-// line returns 0 for a word that is not in the set.
-func (s *wordSet) line(hash uint64) int {
-	if s.used == 0 {
-		return 0
-	}
-	return s.find(hash).line
+func (s *wordSet) has(word string) bool {
+	return s.used > 0 && *s.find(xxhash.Sum64String(word) | 1<<63) != 0
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/wire"
+	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
@@ -36,7 +37,7 @@ func newWorld(t testing.TB) *world {
 	w.write("two/a.h", "#if __has_include(<maybe.h>)\n#endif\n")
 	w.write("two/lib/b.h", "#include \"../a.h\"\n#include \"../lib/b.h\"\n")
 	var runtime strings.Builder
-	for i := range 40 {
+	for i := range 60 { // enough for a directory to be listed
 		fmt.Fprintf(&runtime, "#include <std%d.h>\n", i)
 		w.write(fmt.Sprintf("sys/std%d.h", i), "")
 	}
@@ -50,6 +51,12 @@ func (w *world) path(name string) string { return filepath.Join(w.dir, name) }
 func (w *world) write(name, text string) { testenv.WriteFile(w.t, w.path(name), text) }
 func (w *world) searchPath() *SearchPath { return SearchPathOf(w.job, Env{}, w.sys) }
 
+func (w *world) subject() Subject {
+	options, err := cmdline.Parse(w.job.Options)
+	require.NoError(w.t, err)
+	return Subject{w.job, options, w.searchPath()}
+}
+
 // tracker returns one for which all files are stable, so that it relies on status alone.
 func (w *world) tracker() *Tracker {
 	t := NewTracker(w.notes)
@@ -58,7 +65,7 @@ func (w *world) tracker() *Tracker {
 }
 
 func (w *world) observe(t *Tracker) (user, system Observation) {
-	scan := t.Scan(context.Background(), w.job, w.searchPath(), w.sys, nil)
+	scan := t.Scan(context.Background(), w.subject(), w.sys, nil)
 	require.Empty(w.t, scan.Untracked)
 	return scan.Observe(w.t.Context(), 0, 0)
 }
@@ -79,18 +86,19 @@ func TestStatusNeverHidesAChange(t *testing.T) {
 		change       func(w *world)
 		user, system bool
 	}{
-		"nothing":                       {change: func(*world) {}},
-		"an unrelated file":             {change: func(w *world) { w.write("one/other.h", "") }},
-		"a rival in the toolchain":      {change: func(w *world) { w.write("sys/a.h", "") }, system: true},
-		"a touch":                       {change: func(w *world) { require.NoError(t, os.Chtimes(w.path("two/a.h"), time.Now(), time.Now())) }},
-		"a shadow beside the source":    {change: func(w *world) { w.write("src/a.h", "") }, user: true},
-		"a shadow in a subdirectory":    {change: func(w *world) { w.write("one/lib/b.h", "") }, user: true},
-		"a shadow of a system header":   {change: func(w *world) { w.write("one/std7.h", "") }, user: true},
-		"a shadow of a forced header":   {change: func(w *world) { w.write("runtime.h", "") }, user: true},
-		"a file that is tested for":     {change: func(w *world) { w.write("two/maybe.h", "") }, user: true},
-		"a system file that is tested":  {change: func(w *world) { w.write("sys/maybe.h", "") }, system: true},
-		"a new directory of the system": {change: func(w *world) { w.write("local/std7.h", "") }, system: true},
-		"an edit of the system's":       {change: func(w *world) { w.write("sys/std7.h", "x") }, system: true},
+		"nothing":                        {change: func(*world) {}},
+		"an unrelated file":              {change: func(w *world) { w.write("one/other.h", "") }},
+		"a rival in the toolchain":       {change: func(w *world) { w.write("sys/a.h", "") }, system: true},
+		"a touch":                        {change: func(w *world) { require.NoError(t, os.Chtimes(w.path("two/a.h"), time.Now(), time.Now())) }},
+		"a shadow beside the source":     {change: func(w *world) { w.write("src/a.h", "") }, user: true},
+		"a shadow in a subdirectory":     {change: func(w *world) { w.write("one/lib/b.h", "") }, user: true},
+		"a shadow of a system header":    {change: func(w *world) { w.write("one/std7.h", "") }, user: true},
+		"a shadow that a listing denied": {change: func(w *world) { w.write("one/std59.h", "") }, user: true},
+		"a shadow of a forced header":    {change: func(w *world) { w.write("runtime.h", "") }, user: true},
+		"a file that is tested for":      {change: func(w *world) { w.write("two/maybe.h", "") }, user: true},
+		"a system file that is tested":   {change: func(w *world) { w.write("sys/maybe.h", "") }, system: true},
+		"a new directory of the system":  {change: func(w *world) { w.write("local/std7.h", "") }, system: true},
+		"an edit of the system's":        {change: func(w *world) { w.write("sys/std7.h", "x") }, system: true},
 		"an edit that keeps size and mtime": {user: true, change: func(w *world) {
 			info, err := os.Stat(w.path("two/a.h"))
 			require.NoError(t, err)
@@ -180,9 +188,9 @@ func TestAnEditBetweenTwoScansShowsEvenIfItIsUndone(t *testing.T) {
 			w.job.Include[1] = "link"
 			tracker := NewTracker(w.notes)
 			tick()
-			before := tracker.Survey(context.Background(), w.job, w.searchPath())
+			before := tracker.Survey(context.Background(), w.subject())
 			since := func() error {
-				after := tracker.Scan(context.Background(), w.job, w.searchPath(), w.sys, nil)
+				after := tracker.Scan(context.Background(), w.subject(), w.sys, nil)
 				after.Observe(t.Context(), 0, 0)
 				return after.Since(before)
 			}
@@ -206,12 +214,46 @@ func TestTheClockIsNoticedWhereverCodeGetsItFrom(t *testing.T) {
 		w.job.Headers = map[string][]byte{"uses.h": []byte("auto t = T;")}
 		w.job.Forced = append(w.job.Forced, "uses.h")
 		change(w)
-		assert.NotEmpty(t, w.tracker().Scan(context.Background(), w.job, w.searchPath(), w.sys, nil).ClockIn, name)
+		assert.NotEmpty(t, w.tracker().Scan(context.Background(), w.subject(), w.sys, nil).ClockIn, name)
 	}
 }
 
 func TestAFileThatWasReadAndCannotBeExplainedMakesTheScanIncomplete(t *testing.T) {
 	w := newWorld(t)
-	scan := w.tracker().Scan(context.Background(), w.job, w.searchPath(), w.sys, &cuda.Output{Read: []string{"two/a.h", "one/unrelated.txt"}})
+	scan := w.tracker().Scan(context.Background(), w.subject(), w.sys, &cuda.Output{Read: []string{"two/a.h", "one/unrelated.txt"}})
 	assert.Contains(t, scan.Incomplete, "one/unrelated.txt")
+}
+
+func TestAHeaderThatAppearsAfterItsDirectoryWasListedIsAnEdit(t *testing.T) {
+	w := newWorld(t)
+	scan := NewTracker(w.notes).Scan(t.Context(), w.subject(), w.sys, nil)
+	require.True(t, scan.snapshot.listings[w.path("one")].lacks("std59.h"))
+	require.NotContains(t, scan.snapshot.stamps, w.path("one/std59.h"), "it was not asked for by name")
+	w.write("one/output.cubin", "")
+	require.NoError(t, scan.Unchanged())
+	w.write("one/std59.h", "")
+	assert.ErrorIs(t, scan.Unchanged(), ErrEdited)
+}
+
+func TestAPredictionIsVouchedForUnlessItMayHaveOverlookedSomething(t *testing.T) {
+	for name, test := range map[string]struct {
+		system, user       string
+		inPlace, whenMoved bool
+	}{
+		"nothing special":             {inPlace: true, whenMoved: true},
+		"a site's macro for the path": {system: "#define WHERE sizeof(__FILE__)", user: "int n = WHERE;", inPlace: true},
+		"the same, unused":            {system: "#define WHERE sizeof(__FILE__)", inPlace: true, whenMoved: true},
+		"a pragma that names a file":  {user: `#pragma GCC dependency "f"`},
+		"a clock in pieces":           {system: "#define BUILTIN(x) __##x##__", user: "auto t = BUILTIN(TIME);"},
+	} {
+		w := newWorld(t)
+		w.write("sys/std1.h", test.system)
+		w.write("two/a.h", test.user)
+		user, system := w.observe(w.tracker())
+		for source, want := range map[string]bool{"src/k.cu": test.inPlace, "elsewhere/k.cu": test.whenMoved} {
+			pr := Prediction{Key: wire.Digest{source[0]}, User: user.Recipe, System: system.Recipe}
+			pr.Paths = func() []string { return []string{source, "two/a.h", "two/lib/b.h"} }
+			assert.Equal(t, want, w.tracker().Vouch(t.Context(), pr, w.subject(), w.sys), "%s, from %s", name, source)
+		}
+	}
 }

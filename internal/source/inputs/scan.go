@@ -6,13 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/base/wire"
+	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/source/cpp"
 )
 
@@ -36,38 +39,59 @@ type Scan struct {
 	user, system *recipeBuilder
 }
 
+// A Subject is a compile whose dependencies are to be found.
+type Subject struct {
+	Job *cuda.Job
+	// Options are those of Job, parsed.
+	Options    cmdline.List
+	SearchPath *SearchPath
+}
+
 // Survey finds the user's files that a job's text names outright, up to a few
 // hundred. It expands no macro and does not enter the toolchain's headers, and so
 // is quick. It serves to notice edits and to tell requests apart, never to hit.
-func (t *Tracker) Survey(ctx context.Context, job *cuda.Job, p *SearchPath) *Scan {
-	const maxFiles = 512
-	w := t.newWalker(t.newSnapshot(), job, p, nil, &readSet{})
+func (t *Tracker) Survey(ctx context.Context, of Subject) *Scan {
+	const maxFiles = 256
+	w := t.newWalker(t.newSnapshot(), of, nil, &readSet{})
 	w.walk(ctx, cpp.Walker[node]{Literal: true, MaxFiles: maxFiles}, nil)
 	return &Scan{Untracked: w.unreadable, snapshot: w.user.snapshot, user: w.user}
 }
 
-// ReadAhead parses the headers that a job is likely to read, until ctx ends, so
-// that a Scan has only their status to check.
-func (t *Tracker) ReadAhead(ctx context.Context, job *cuda.Job, p *SearchPath, sys *System) {
-	const maxFiles = 2048
-	t.newWalker(t.newSnapshot(), job, p, sys, &readSet{}).walk(ctx, cpp.Walker[node]{Literal: true, MaxFiles: maxFiles}, nil)
+// parseAll fills the Tracker's memory with some files, on all cores.
+func (t *Tracker) parseAll(ctx context.Context, dir string, files []string) {
+	workers := min(runtime.GOMAXPROCS(0), maxStampWorkers, 1+len(files)/stampsPerWorker)
+	var wg sync.WaitGroup
+	for worker := 0; worker < workers && workers > 1; worker++ {
+		wg.Go(func() {
+			for i := worker; i < len(files) && ctx.Err() == nil; i += workers {
+				path := paths.Join(dir, files[i])
+				if stamp := StampOf(path); stamp.regular() && stamp.stable(t.now()) {
+					_, _ = t.file(path, stamp, true) // the walk meets the same error
+				}
+			}
+		})
+	}
+	wg.Wait()
 }
 
 // Scan finds the dependencies of a compile from what it was seen to do: its
 // Includes, or else the paths that it Tried. With neither, they are all that any
 // branch of the files in out.Read could name. With no out, that goes for all files.
 // When ctx ends, the result means nothing.
-func (t *Tracker) Scan(ctx context.Context, job *cuda.Job, p *SearchPath, sys *System, out *cuda.Output) *Scan {
+func (t *Tracker) Scan(ctx context.Context, of Subject, sys *System, out *cuda.Output) *Scan {
+	if out != nil {
+		t.parseAll(ctx, of.Job.Dir, out.Read)
+	}
 	snap := t.newSnapshot()
 	set := &readSet{complete: out != nil && (out.Read != nil || out.Tried != nil), unreached: map[inode]string{}, sizesAndTimes: map[[2]int64]bool{}}
 	for i := 0; out != nil && i < len(out.Read); i++ {
-		stamp := snap.stat(paths.Join(job.Dir, out.Read[i]))
+		stamp := snap.stat(paths.Join(of.Job.Dir, out.Read[i]))
 		if stamp.absent() {
 			snap.fail(fmt.Errorf("%s: %w", out.Read[i], ErrEdited))
 		}
 		set.unreached[stamp.inode()], set.sizesAndTimes[sizeAndTime(stamp)] = out.Read[i], true
 	}
-	w := t.newWalker(snap, job, p, sys, set)
+	w := t.newWalker(snap, of, sys, set)
 	w.walk(ctx, cpp.Walker[node]{}, out)
 	if len(set.unreached) > 0 {
 		w.cannotTell("cannot tell how " + slices.Min(slices.Collect(maps.Values(set.unreached))) + " came to be read")
@@ -78,9 +102,10 @@ func (t *Tracker) Scan(ctx context.Context, job *cuda.Job, p *SearchPath, sys *S
 	return s
 }
 
-func (t *Tracker) newWalker(snap *snapshot, job *cuda.Job, p *SearchPath, sys *System, read *readSet) *walker {
+func (t *Tracker) newWalker(snap *snapshot, of Subject, sys *System, read *readSet) *walker {
+	job, p := of.Job, of.SearchPath
 	w := &walker{
-		job: job, sys: sys, read: read, user: newRecipeBuilder(snap, p, userFile),
+		job: job, options: of.Options, sys: sys, read: read, user: newRecipeBuilder(snap, p, userFile),
 		absent: map[string]bool{}, units: map[node]*cpp.Unit{},
 	}
 	if sys != nil {
@@ -102,6 +127,9 @@ func (t *Tracker) newWalker(snap *snapshot, job *cuda.Job, p *SearchPath, sys *S
 
 // Digest is a digest of what the scan saw of the user's files, wherever they lie.
 func (s *Scan) Digest() wire.Digest { return s.user.run(s.snapshot, s.user.searchPath).sum }
+
+// Age is the time since the scan began.
+func (s *Scan) Age() time.Duration { return s.snapshot.tracker.now().Sub(s.snapshot.taken) }
 
 // AwaitTick returns once a write to any file of the scan is sure to change its
 // status. Otherwise an edit that is undone during the compile could go unseen.
@@ -133,6 +161,9 @@ func (s *Scan) Since(before *Scan) error {
 		if stamp != old || now.links[path] != was.links[path] || (read && now.read(path, false).Sum != f.Sum) {
 			return fmt.Errorf("%s: %w", path, ErrEdited)
 		}
+	}
+	if path := was.appeared(now); path != "" {
+		return fmt.Errorf("%s: %w", path, ErrEdited)
 	}
 	// What the earlier scan did not see is judged by the clock.
 	for path, stamp := range now.stamps {
@@ -198,6 +229,20 @@ func (s *Scan) Headers() []Header {
 		}
 	}
 	return headers
+}
+
+// AddQuoted adds the files from which the compiler may have quoted a line, as it
+// named them. Most were included, but a #line can name any file.
+func (s *Scan) AddQuoted(names []string) {
+	included := map[inode]bool{}
+	for _, f := range s.snapshot.files {
+		included[f.Stamp.inode()] = true
+	}
+	for _, name := range names {
+		if stamp := s.snapshot.stat(s.user.abs(name)); !included[stamp.inode()] {
+			s.user.searches = append(s.user.searches, search{start: fromWorkDir, name: name, flags: flagContent})
+		}
+	}
 }
 
 // Observe returns the recipes of a full Scan, and remembers their sums for Check.

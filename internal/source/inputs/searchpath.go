@@ -51,8 +51,10 @@ type Env struct{ Plain, System []string }
 // A System is the toolchain's part of the search path.
 type System struct {
 	dirs, forced []string
+	defines      []string
 	builtins     func() map[string][]byte
-	inodes       func() []inode // of dirs
+	inodes       func() []inode  // of dirs
+	toolkitDirs  func() []string // those of dirs that belong to the CUDA toolkit
 	searchPath   SearchPath
 }
 
@@ -73,7 +75,17 @@ func NewSystem(dirs, forced []string, builtins func() map[string][]byte) *System
 		}
 		return inodes
 	})
+	s.toolkitDirs = sync.OnceValue(func() []string {
+		return slices.DeleteFunc(slices.Clone(dirs), func(dir string) bool { return !isToolkitInclude(dir) && !isCCCL(dir) })
+	})
 	return s
+}
+
+// Defining returns s for a toolchain that defines some macros by itself, as a wrapper may.
+func (s *System) Defining(defines []string) *System {
+	with := *s
+	with.defines = defines
+	return &with
 }
 
 // Dirs returns the directories that the toolchain searches.

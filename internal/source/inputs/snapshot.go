@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +22,9 @@ type snapshot struct {
 	stamps map[string]Stamp // of what each path leads to
 	links  map[string]Stamp // of the symbolic links themselves
 	files  map[string]File  // those that were read
+	// listings answer for absent names in some directories, and denied has those names.
+	listings map[string]listing
+	denied   map[string]bool
 	// err is the first fault that may be transient, such as a stale NFS handle. After one,
 	// none of the snapshot's answers can be trusted.
 	err error
@@ -35,6 +39,7 @@ func (t *Tracker) newSnapshot() *snapshot {
 	return &snapshot{
 		tracker: t, taken: t.now(),
 		stamps: map[string]Stamp{}, links: map[string]Stamp{}, files: map[string]File{},
+		listings: map[string]listing{}, denied: map[string]bool{},
 		watched: map[string]struct{}{}, missing: map[string][]string{},
 	}
 }
@@ -82,17 +87,32 @@ func (snap *snapshot) find(dir, name string) Stamp {
 			snap.watched[path] = struct{}{}
 			return Stamp{Errno: s.Errno}
 		}
+		if snap.listings[path].lacks(step) {
+			snap.watched[path], snap.denied[strings.ToLower(step)] = struct{}{}, true
+			return Stamp{}
+		}
 		parent := path
 		path = paths.Join(path, step)
 		if s = snap.stat(path); s.absent() {
 			if _, dangling := snap.links[path]; !dangling {
-				snap.missing[parent] = append(snap.missing[parent], path)
+				snap.miss(parent, path)
 				return s
 			}
 		}
 	}
 	snap.watched[path] = struct{}{}
 	return s
+}
+
+// miss notes that a directory lacks a child, and lists a directory that often does.
+func (snap *snapshot) miss(dir, child string) {
+	if known := snap.missing[dir]; slices.Contains(known[:min(len(known), maxWatchedChildren+1)], child) {
+		return
+	}
+	snap.missing[dir] = append(snap.missing[dir], child)
+	if _, tried := snap.listings[dir]; !tried && worthListing(snap.stamps[dir], len(snap.missing[dir])) {
+		snap.listings[dir] = list(dir)
+	}
 }
 
 // read returns the content of a file that find has seen. A file that the user

@@ -51,8 +51,7 @@ func (snap *snapshot) cachedSum(sum wire.Digest) *cachedSum {
 	}
 	paths := slices.Collect(maps.Keys(snap.watched))
 	for dir, children := range snap.missing {
-		slices.Sort(children)
-		if children = slices.Compact(children); len(children) > maxWatchedChildren {
+		if len(children) > maxWatchedChildren {
 			children = []string{dir}
 		}
 		paths = append(paths, children...)

@@ -35,6 +35,7 @@ type Tracker struct {
 	// These are read with Peek, since Get would make concurrent hits take turns.
 	files     *lru.Cache[string, File]
 	statCache *lru.Cache[wire.Digest, *cachedSum]
+	vouched   *lru.Cache[wire.Digest, struct{}]
 }
 
 // NewTracker returns a Tracker that leaves what other processes can reuse in notes.
@@ -42,6 +43,7 @@ func NewTracker(notes cache.Store) *Tracker {
 	t := &Tracker{notes: notes, now: time.Now}
 	t.files, _ = lru.New[string, File](maxFiles) // fails only for a size below one
 	t.statCache, _ = lru.New[wire.Digest, *cachedSum](maxCachedSums)
+	t.vouched, _ = lru.New[wire.Digest, struct{}](maxCachedSums)
 	return t
 }
 

@@ -29,7 +29,7 @@ func (w *walker) volatile(out *cuda.Output) (clockIn string, usesPath bool) {
 			named[path.Base(text)] = true
 		}
 	}
-	remapped := slices.ContainsFunc(w.job.Options, func(word string) bool { return strings.Contains(word, "prefix-map") })
+	remapped := slices.ContainsFunc(w.options.Host(), func(word string) bool { return strings.Contains(word, "prefix-map") })
 	for n, unit := range w.units {
 		if unit == nil {
 			continue
@@ -46,8 +46,8 @@ func (w *walker) volatile(out *cuda.Output) (clockIn string, usesPath bool) {
 		if file := w.pathOf(n); seen && own && file != "" {
 			usesPath = usesPath || named[path.Base(file)] || strings.ContainsAny(file, `"\`)
 		}
-		if own || strings.HasPrefix(name, "/usr/local/include/") {
-			usesPath = usesPath || unit.AsksForPath() || (!seen || remapped) && unit.ExpandsPath(all)
+		if own || n.kind == systemFile && !w.sys.isStandard(name) && !inCCCL(name) {
+			usesPath = usesPath || unit.AsksForPath() && (!seen || out.AsksPosition) || (!seen || remapped) && unit.ExpandsPath(all)
 		}
 	}
 	if in, ok := cpp.PastesClock(w.units); ok && (!seen || holdsClock) {

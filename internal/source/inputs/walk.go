@@ -48,6 +48,7 @@ func newRecipeBuilder(snap *snapshot, p *SearchPath, k textKind) *recipeBuilder 
 // recipe.
 type walker struct {
 	job          *cuda.Job
+	options      cmdline.List
 	sys          *System // nil in a survey, as is system
 	user, system *recipeBuilder
 	read         *readSet
@@ -57,11 +58,11 @@ type walker struct {
 	unreadable, unknown string
 }
 
-// walk follows the job's references as options say. out, if not nil, is what the compiler was seen to do.
-func (w *walker) walk(ctx context.Context, options cpp.Walker[node], out *cuda.Output) {
-	forced := slices.Clone(w.job.Forced)
+// walk follows the job's references as how says. out, if not nil, is what the compiler was seen to do.
+func (w *walker) walk(ctx context.Context, how cpp.Walker[node], out *cuda.Output) {
+	forced, defines := slices.Clone(w.job.Forced), slices.Concat(w.job.Defines, w.options.HostDefines())
 	if w.sys != nil {
-		forced = append(forced, w.sys.forced...)
+		forced, defines = append(forced, w.sys.forced...), append(defines, w.sys.defines...)
 	}
 	source := node{kind: sourceFile}
 	if w.job.File == "" {
@@ -72,25 +73,24 @@ func (w *walker) walk(ctx context.Context, options cpp.Walker[node], out *cuda.O
 	for _, name := range forced {
 		includes.WriteString("#include \"" + name + "\"\n")
 	}
-	parsed, _ := cmdline.Parse(w.job.Options) // the compiler reports an incomplete option
 	roots := []cpp.File[node]{
-		w.text(node{kind: commandLine, name: "-D"}, cpp.Defines(slices.Concat(w.job.Defines, parsed.HostDefines()))),
+		w.text(node{kind: commandLine, name: "-D"}, cpp.Defines(defines)),
 		w.text(node{kind: commandLine, name: "--name"}, cpp.Parse([]byte(strings.Join(w.job.Names, "\n")))),
 		w.text(node{kind: commandLine, name: "-include"}, cpp.Parse([]byte(includes.String()))),
 		w.text(source, cpp.Parse(w.job.Source)),
 	}
-	options.Open = w.open
+	how.Open = w.open
 	switch {
 	case out == nil:
 	case out.Includes != nil:
-		options.Includes = w.printedIncludes(out.Includes)
+		how.Includes = w.printedIncludes(out.Includes)
 	case out.Tried != nil:
 		t := w.newTrace(out, roots)
 		defer t.finish()
-		options.Includes, options.Literal = t.includes, true
+		how.Includes, how.Literal = t.includes, true
 		roots = append(roots, w.text(traceNode, cpp.Parse(nil)))
 	}
-	for _, doubt := range options.Walk(ctx, roots) {
+	for _, doubt := range how.Walk(ctx, roots) {
 		w.cannotTell("cannot tell which file `" + doubt.Text + "` in " + w.nameOf(doubt.In) + " names")
 	}
 	if w.onceFromOutside() {

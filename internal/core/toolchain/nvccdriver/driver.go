@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kernelc/kernelc/cache"
@@ -80,8 +81,23 @@ func (d *driver) Identify(ctx context.Context, p *plan.Plan) (*toolchain.Toolcha
 	variables := envlist.Without(nvcc.Keyed(d.env), "CPATH", "CPLUS_INCLUDE_PATH")
 	return &toolchain.Toolchain{
 		Path: t.found.Path, Programs: t.found.Programs, Files: t.note.Files, Settings: slices.Concat(t.found.Settings, variables),
-		Headers: inputs.NewSystem(t.found.IncludeDirs, t.found.Forced, nil), Pauses: true, Tool: t,
+		Headers: inputs.NewSystem(t.found.IncludeDirs, t.found.Forced, nil).Defining(addedDefines(t.found.Settings)), Pauses: true, Tool: t,
 	}, nil
+}
+
+// addedDefines returns the macros that the preprocessor gets from a wrapper, and
+// that can lead to a file or to the clock. Those of nvcc itself are numbers.
+func addedDefines(settings []string) (defines []string) {
+	for i, setting := range settings {
+		define, ok := strings.CutPrefix(setting, "host compiler: -D")
+		if ok && define == "" && i+1 < len(settings) {
+			define = strings.TrimPrefix(settings[i+1], "host compiler: ")
+		}
+		if _, value, _ := strings.Cut(define, "="); ok && strings.Trim(value, "0123456789") != "" {
+			defines = append(defines, define)
+		}
+	}
+	return defines
 }
 
 // recall returns the toolchain in the note under key, if that still holds.

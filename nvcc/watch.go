@@ -1,0 +1,158 @@
+package nvcc
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/nvidia/preprocessed"
+)
+
+// This file watches the compiles whose stages only nvcc itself can run. A further
+// call of nvcc preprocesses the job with -dI, whose output cicc could not read.
+
+// A sighting is what that call showed. It is nil if the call failed, and the
+// compile itself then says what is wrong.
+type sighting struct {
+	*cuda.Output
+	texts []*preprocessed.Text
+}
+
+// severalPasses reports whether nvcc may preprocess the job more than once.
+func (w *workspace) severalPasses() bool {
+	targets := 0
+	for _, o := range w.options {
+		if o.Name == "generate-code" {
+			targets++
+		}
+	}
+	return len(w.job.Archs) > 1 || targets > 1
+}
+
+// watcher returns a workspace of its own for preprocessing w's job.
+func (w *workspace) watcher() (*workspace, error) {
+	watcher, err := newWorkspace(w.env, w.job, w.options)
+	if err == nil {
+		watcher.watching = true
+	}
+	return watcher, err
+}
+
+// watchCommand uses -E, or for several passes -M, which leaves each one's text among the kept files.
+func (t *Toolchain) watchCommand(w *workspace) (command, error) {
+	if w.job.Format == cuda.LTOIR {
+		return t.command(w, "-Xcompiler", "-dI", "-rdc=true")
+	}
+	return t.command(w, "-Xcompiler", "-dI")
+}
+
+func (t *Toolchain) watch(ctx context.Context, w *workspace, c command) (*sighting, error) {
+	r, err := c.run(ctx)
+	if err != nil || r.status != 0 {
+		return nil, err
+	}
+	outputs := []string{w.path(imageFile)}
+	if w.severalPasses() {
+		host, _ := filepath.Glob(w.path("*.cpp4.*")) // the pattern is valid
+		for _, path := range host {
+			_ = os.Remove(path) // what is left only adds dependencies
+		}
+		outputs, _ = filepath.Glob(w.path("*.ii"))
+	}
+	s := new(sighting)
+	for _, path := range outputs {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			return nil, nil
+		}
+		s.texts = append(s.texts, preprocessed.Parse(text))
+	}
+	if s.Output, err = t.seen(w, s.texts, w.log(r.output)); err != nil || len(s.texts) == 0 {
+		return nil, nil
+	}
+	return s, nil
+}
+
+// matches reports whether the compile in w gave its later stages the very texts
+// that were seen. A wrapper may add options only to real compiles.
+func (s *sighting) matches(w *workspace) bool {
+	kept, _ := w.kept(".ii") // none is no match
+	return len(kept) == len(s.texts) && !slices.ContainsFunc(kept, func(text string) bool {
+		tokens := preprocessed.Parse([]byte(text)).Tokens
+		return !slices.ContainsFunc(s.texts, func(seen *preprocessed.Text) bool { return seen.Tokens == tokens })
+	})
+}
+
+// twice has nvcc preprocess, and after the pause compile. A wrapper's commands
+// cannot be run without it, since it may set variables or change the output.
+func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda.Output, error) {
+	watcher, err := w.watcher()
+	if err != nil {
+		return nil, err
+	}
+	defer watcher.close()
+	preprocess, err := t.watchCommand(watcher)
+	if err != nil {
+		return nil, err
+	}
+	// What the later stages are told shows in a dry run. It is one of -c, so that
+	// nothing which counts compiles takes it for one.
+	dryrun := preprocess
+	dryrun.args = slices.Concat(preprocess.args[:1], []string{"--dryrun", "-c"}, preprocess.args[2:])
+	var s *sighting
+	var plan result
+	var g errgroup.Group
+	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess); return err })
+	g.Go(func() (err error) { plan, err = dryrun.run(ctx); return err })
+	if err := g.Wait(); err != nil {
+		return nil, err
+	}
+	planned := parsePlan(plan.output)
+	if s == nil || !planned.complete() || !slices.Equal(planned.location(), t.Location) {
+		return t.unpaused(ctx, w, pause)
+	}
+
+	later := slices.Concat(planned.settings(roleCICC), planned.settings(rolePtxas), w.job.Archs, []string{string(w.job.Format)})
+	for _, o := range w.options {
+		if o.Name != "compiler-options" && o.Name != "threads" && preprocessorFlag(o.Name) == "" {
+			later = append(later, o.Words...)
+		}
+	}
+	if pause.stops(watcher, s.Output, s.texts, later) {
+		return s.Output, nil
+	}
+	out, err := t.whole(ctx, w)
+	if err == nil && s.matches(w) {
+		addSeen(out, s.Output)
+	}
+	return out, err
+}
+
+// sideBySide compiles a job and watches it at the same time.
+func (t *Toolchain) sideBySide(ctx context.Context, w *workspace) (out *cuda.Output, err error) {
+	watcher, err := w.watcher()
+	if err != nil {
+		return nil, err
+	}
+	defer watcher.close()
+	preprocess, err := t.watchCommand(watcher)
+	if err != nil {
+		return nil, err
+	}
+	var s *sighting
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess); return err })
+	g.Go(func() (err error) { out, err = t.whole(ctx, w); return err })
+	if err := g.Wait(); err != nil {
+		return nil, err
+	}
+	// Without line markers the lines are broken elsewhere, so the texts cannot be compared.
+	if s != nil && slices.Equal(s.Read, out.Read) {
+		addSeen(out, s.Output)
+	}
+	return out, nil
+}
