@@ -47,7 +47,7 @@ import (
 //
 // Where sources begin with the same heavy #include lines, such as CUB's, the
 // second compile precompiles them for the rest, or already the first, as outlook
-// advises. The output is the same.
+// advises. They may differ in defines that those headers do not use. The output is the same.
 func (l *Library) Compile(ctx context.Context, job cuda.Job, outlook Outlook) (*cuda.Output, error) {
 	if job.Format == nvrtccall.Format {
 		return l.call(ctx, &job)
@@ -144,7 +144,7 @@ func (l *Library) inputOptions(job *cuda.Job) []string {
 			options = append(options, option+spell(value))
 		}
 	}
-	add("--define-macro=", job.Defines, strings.Clone)
+	add(defineOption, job.Defines, strings.Clone)
 	if len(job.Headers) > 0 {
 		options = append(options, "--include-path="+headersDir)
 	}
@@ -243,7 +243,10 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, outlook 
 // header that u reads or writes.
 func (l *Library) runUnit(ctx context.Context, job *cuda.Job, u unit, pch *os.File) (result, error) {
 	v := newView(ctx, job, l.builtins)
-	v.pch, v.texts[implicitPath] = pch, []byte(u.implicit)
+	v.texts[implicitPath] = []byte(u.implicit)
+	if pch != nil {
+		v.pch, v.texts[canaryPath], v.texts[definesPath] = pch, []byte(canary), []byte(u.defines)
+	}
 	r, err := onThread(ctx, l.api.libc, job.CPUs, func() (result, error) {
 		r := l.api.run(v, u)
 		if v.fault != nil {

@@ -31,6 +31,7 @@ type confinement struct {
 	// loader would settle for any loaded file with the same soname.
 	builtins string
 	views    sync.Map // thread id -> *view
+	heap     heap
 }
 
 func confine(c *libc, lib *dl.Library, builtins string) (*confinement, error) {
@@ -43,6 +44,7 @@ func confine(c *libc, lib *dl.Library, builtins string) (*confinement, error) {
 		"getcwd": purego.NewCallback(f.getcwd),
 		"dlopen": purego.NewCallback(f.dlopen),
 		"remove": purego.NewCallback(f.remove),
+		"mmap":   purego.NewCallback(f.mmap),
 		"fopen":  fopen, "fopen64": fopen,
 		"stat": stat, "stat64": stat,
 		"__xstat": versionedStat, "__xstat64": versionedStat,
@@ -109,7 +111,19 @@ func (f *confinement) fopen(name, mode *byte) (stream uintptr) {
 	case v == nil:
 		open(path)
 	case path == pchPath && v.pch != nil:
+		if *mode != 'r' {
+			v.identifiers = v.parsed.identifiers()
+		}
 		withPath(v.pch, open)
+	case v.pch != nil && *mode != 'r' && isZerosFile(path): // in memory, so that no directory is needed
+		if fd, err := unix.MemfdCreate("kernelc-zeros", unix.MFD_CLOEXEC); err == nil {
+			defer unix.Close(fd)
+			open(fmt.Sprint("/proc/self/fd/", fd))
+		}
+		if stream != 0 {
+			fd := call(f.libc.fileno, stream)
+			v.zeros = &fd
+		}
 	case *mode != 'r':
 		open(v.absolute(path))
 	default:

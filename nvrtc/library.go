@@ -26,7 +26,7 @@ type Library struct {
 	api       *api
 	builtins  map[string][]byte
 	hostDirs  []string // those of IncludeDirs that hold the host's C library too
-	prefixes  prefixCache
+	headers   *headerCache
 	logger    *slog.Logger
 }
 
@@ -51,13 +51,14 @@ func (t *Toolchain) Open(logger *slog.Logger) (*Library, error) {
 		api:       a,
 		builtins:  t.Builtins(),
 		hostDirs:  slices.DeleteFunc(slices.Clone(t.IncludeDirs), func(dir string) bool { return !isFile(dir + "/stdint.h") }),
+		headers:   newHeaderCache(),
 		logger:    cmp.Or(logger, slog.New(slog.DiscardHandler)),
 	}, nil
 }
 
 // Close frees the precompiled headers. Compiles in progress are not disturbed.
 func (l *Library) Close() error {
-	l.prefixes.close()
+	l.headers.close()
 	return nil
 }
 
@@ -183,7 +184,7 @@ func loadCompiler(paths []string) (*api, error) {
 		call(listArchs, uintptr(unsafe.Pointer(&numbers[0])))
 		a.archs = a.release.archNames(numbers[:count])
 		if setHeapSize := lib.Lookup("nvrtcSetPCHHeapSize"); setHeapSize != 0 {
-			call(setHeapSize, pchHeapSize) // on failure, large headers are not precompiled
+			call(setHeapSize, heapSize) // on failure, large headers are not precompiled
 		}
 		leave()
 		return a, a.probe()

@@ -1,12 +1,47 @@
 package nvrtc
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
+
+// heavyLibraries begin the names of headers that take seconds to parse.
+var heavyLibraries = []string{"cub/", "thrust/", "cute/", "cutlass/"}
+
+// namesHeavyLibrary guesses, before any compile has shown it, that a prefix is
+// worth precompiling.
+func namesHeavyLibrary(text string) bool { return namesHeader(text, heavyLibraries...) }
+
+func namesHeader(text string, beginnings ...string) bool {
+	return slices.ContainsFunc(beginnings, func(name string) bool { return containsAny(text, "<"+name, `"`+name) })
+}
 
 // includePrefix returns the start of source that can be precompiled: its leading
 // directives and comments, as far as the last #include among them, or the #endif
 // that closes it. It returns "" if there is none.
+//
+// Where those name a heavy library, the prefix ends with the last of NVIDIA's
+// headers. The user's own are edited, and use the defines that make variants.
 func includePrefix(source string) string {
-	end, depth, included := 0, 0, false
+	ends := includeEnds(source)
+	if len(ends) == 0 {
+		return ""
+	}
+	if namesHeavyLibrary(source[:ends[len(ends)-1]]) {
+		for len(ends) > 1 {
+			last := source[ends[len(ends)-2]:ends[len(ends)-1]]
+			if namesHeavyLibrary(last) || namesHeader(last, "cuda/", "cuda_", "cooperative_groups", "mma.h") {
+				break
+			}
+			ends = ends[:len(ends)-1]
+		}
+	}
+	return source[:ends[len(ends)-1]]
+}
+
+// includeEnds returns the places where a prefix of source could end.
+func includeEnds(source string) (ends []int) {
+	depth, included := 0, false
 	for at := 0; at < len(source); {
 		text, next, ok := logicalLine(source, at)
 		if !ok {
@@ -31,13 +66,13 @@ func includePrefix(source string) string {
 			depth--
 		case "define", "undef", "else", "elif", "pragma", "error":
 		default: // such as #line, after which NVRTC precompiles nothing
-			return source[:end]
+			return ends
 		}
 		if included && depth == 0 {
-			end, included = at, false
+			ends, included = append(ends, at), false
 		}
 	}
-	return source[:end]
+	return ends
 }
 
 // logicalLine returns the line that starts at source[at], with its continuations

@@ -25,7 +25,9 @@ type unit struct {
 	options, names []string
 	// implicit is the text that is read before all else; see compileWithImplicitNames.
 	implicit string
-	debug    bool // the options put name into the image
+	// defines is the text at definesPath; see split.
+	defines string
+	debug   bool // the options put name into the image
 }
 
 // A result is what it gives back.
@@ -35,6 +37,7 @@ type result struct {
 	ptx, cubin, ltoir []byte
 	symbols           map[string]string
 	pchCreated        bool
+	identifiers       nameSet // those in the header that was created
 	trace             trace
 }
 
@@ -67,7 +70,7 @@ func (a *api) run(v *view, u unit) result {
 
 	r := result{status: call(a.compile, program, uintptr(len(u.options)), uintptr(unsafe.Pointer(cStrings(&pins, u.options))))}
 	r.log = string(trimNUL(fetch(program, a.log)))
-	r.trace = v.trace
+	r.trace, r.identifiers = v.trace, v.identifiers
 	if r.status != success {
 		return r
 	}

@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/internal/base/wire"
 )
 
 // A trace is what a compile saw of the disk.
@@ -76,16 +76,20 @@ func (t *trace) include(earlier trace) {
 
 // tried returns the paths of all files that were read or looked for. It is never nil.
 func (t *trace) tried() []string {
-	return slices.DeleteFunc(append([]string{}, slices.Sorted(maps.Keys(t.files))...), func(path string) bool {
-		return !t.files[path].opened && isOwnTemporary(path)
-	})
+	return append([]string{}, slices.Sorted(maps.Keys(t.files))...)
 }
 
-// isOwnTemporary reports whether a path is like /tmp/edg0_PID. NVRTC tests such
-// names when it precompiles, to find a free one, and they are no input.
-func isOwnTemporary(path string) bool {
-	matched, _ := filepath.Match("edg[0-9]*_"+strconv.Itoa(os.Getpid()), filepath.Base(path)) // the pattern is valid
-	return matched
+func (t *trace) code(c *wire.Coder) {
+	c.Strings(&t.read)
+	c.Int(&t.bytes)
+	wire.Map(c, &t.files, func(c *wire.Coder, s *sighting) {
+		c.Bool(&s.present)
+		c.Bool(&s.opened)
+		wire.Number(c, &s.modified.Sec)
+		wire.Number(c, &s.modified.Nsec)
+		wire.Number(c, &s.inode)
+		wire.Number(c, &s.content)
+	})
 }
 
 // holds reports whether a compile would see the same now. It reads every file

@@ -27,6 +27,8 @@ const (
 	builtinDir   = viewRoot + "include"
 	implicitPath = viewRoot + "implicit.h"
 	pchPath      = viewRoot + "prefix.pch"
+	canaryPath   = viewRoot + "canary.h"
+	definesPath  = viewRoot + "defines.h"
 )
 
 // decode returns text as GCC would read it. NVRTC takes a byte order mark for a
@@ -51,6 +53,11 @@ type view struct {
 	pch *os.File
 	// verbatim shows the files on disk as they are, and hides none.
 	verbatim bool
+	// With it, the compile uses the heap. zeros is the descriptor of its file of zeros,
+	// parsed is what it has taken, and identifiers are those in the header that it wrote.
+	zeros       *int32
+	parsed      extent
+	identifiers nameSet
 
 	trace trace
 	// fault is the first failure to see a file that may be there. NVRTC would
@@ -144,7 +151,7 @@ func leadsNowhere(err error) bool {
 
 func (v *view) stat(name string, status *unix.Stat_t) error {
 	full := v.absolute(name)
-	if v.hides(name) {
+	if v.hides(name) || v.pch != nil && isZerosFile(name) {
 		return syscall.ENOENT
 	}
 	if full == pchPath && v.pch != nil {

@@ -58,8 +58,7 @@ type Verdict int
 // The verdicts. Of two that differ, the later one in this list holds.
 const (
 	Unseen Verdict = iota
-	// Seen is for lines that look heavy, and were asked for once.
-	Seen
+	// Worthwhile is for lines that are heavy or look so, and were asked for before.
 	Worthwhile
 	// Useless is for lines that are light, or whose header cannot be made or used.
 	Useless

@@ -1,0 +1,135 @@
+package nvrtc
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/wire"
+	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
+	"github.com/kernelc/kernelc/internal/nvidia/pch"
+)
+
+// A split is a unit in two parts: a prefix to precompile, and the rest.
+type split struct {
+	job    *cuda.Job
+	whole  unit
+	prefix string
+	// moved are the defines that come after the prefix, so that its header serves all their values.
+	moved []define
+}
+
+// options returns the unit's options without the moved defines.
+func (s *split) options() []string {
+	return slices.DeleteFunc(slices.Clone(s.whole.options), func(option string) bool {
+		return slices.ContainsFunc(s.moved, func(d define) bool { return d.option == option })
+	})
+}
+
+// key covers all that the meaning of the prefix depends on, but for files on disk.
+func (s *split) key() wire.Digest {
+	w := wire.Labelled("prefix 1")
+	if s.job.File != "" { // text has no directory but Headers
+		w.String(s.job.Dir)
+	}
+	if s.whole.debug {
+		w.String(s.whole.name)
+	}
+	w.Bytes(fmt.Appendf(nil, "%q %q %q %q %q", path.Dir(s.whole.name), s.whole.implicit, s.prefix, s.options(), s.job.Headers))
+	return w.Sum()
+}
+
+// withPCH returns the unit with the options that make or use a header.
+func (s *split) withPCH(verb string) unit {
+	u := s.whole
+	// Instantiating ahead slows the first variant, and was not seen to speed the others.
+	u.options = append(s.options(), "--pre-include="+canaryPath, verb+pchPath, "--pch-messages=false", "--instantiate-templates-in-pch=false")
+	return u
+}
+
+// first returns the unit that makes the header.
+func (s *split) first() unit {
+	u := s.withPCH("--create-pch=")
+	u.source, u.names = s.prefix, nil
+	return u
+}
+
+// second returns the unit that uses it.
+func (s *split) second() unit {
+	u := s.withPCH("--use-pch=")
+	for _, d := range s.moved {
+		u.defines += d.line
+	}
+	if u.defines != "" {
+		u.source = fmt.Sprintf("%s#include %q\n#line %d\n%s", s.prefix, definesPath, strings.Count(s.prefix, "\n")+1, u.source[len(s.prefix):])
+	}
+	return u
+}
+
+// showsIn reports whether a log could betray that defines were moved. A warning
+// about a macro says where that was defined.
+func (s *split) showsIn(log string) bool {
+	return strings.Contains(log, definesPath) || slices.ContainsFunc(s.moved, func(d define) bool { return strings.Contains(log, `"`+d.name+`"`) })
+}
+
+// A header is a precompiled prefix. It never changes.
+type header struct {
+	key  wire.Digest
+	file *os.File
+	size int64
+	// trace and identifiers are what the prefix saw of the disk, and the names that it used.
+	trace       trace
+	identifiers nameSet
+}
+
+func (h *header) codeFacts(c *wire.Coder) {
+	h.trace.code(c)
+	c.String((*string)(&h.identifiers))
+}
+
+// precompile makes the header of s, in a file without a name. The header is nil if
+// it would not give a plain compile's result.
+func (l *Library) precompile(ctx context.Context, s *split) (*header, result, error) {
+	fd, err := unix.MemfdCreate("kernelc-pch", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, result{}, err
+	}
+	h, u := &header{key: s.key(), file: os.NewFile(uintptr(fd), pchPath)}, s.first()
+	r, err := l.runWith(ctx, s.job, u, h)
+	var status unix.Stat_t
+	if err == nil {
+		err = unix.Fstat(fd, &status)
+	}
+	if err != nil || !r.pchCreated || r.trace.volatile || isVolatile(fmt.Append(nil, u.source, u.options)) || warnsOfParse(r.log) {
+		h.file.Close()
+		return nil, r, err
+	}
+	// The source itself is looked up but not read, and the next has another name.
+	if self := newView(ctx, s.job, nil).absolute(u.name); !r.trace.files[self].opened {
+		delete(r.trace.files, self)
+	}
+	h.size, h.trace, h.identifiers = status.Size, r.trace, r.identifiers
+	return h, r, nil
+}
+
+// runWith compiles a unit that makes or uses h.
+func (l *Library) runWith(ctx context.Context, job *cuda.Job, u unit, h *header) (result, error) {
+	inUse := pch.From(ctx).InUse
+	inUse(h.key)
+	defer inUse(wire.Digest{})
+	return l.runUnit(ctx, job, u, h.file)
+}
+
+// warnsOfParse reports whether log has a diagnostic that a compile through the
+// precompiled header would lose. Those on unused functions come at the end of each.
+func warnsOfParse(log string) bool {
+	return slices.ContainsFunc(diagnostic.Parse(log), func(d cuda.Diagnostic) bool {
+		return !strings.HasPrefix(d.Message, "function ") || !strings.HasSuffix(d.Message, "but never referenced")
+	})
+}
