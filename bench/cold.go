@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -37,39 +36,15 @@ func coldCompile(ctx context.Context, l *lab) error {
 // variants writes a manifest of n variants of a small kernel, and returns it with
 // the shell words that make nvcc compile the variant $v.
 func (l *lab) variants(n int) (manifest string, values []string, nvcc string, err error) {
-	const source = `extern "C" __global__ void scale(int n, float* x) {
-    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) x[i] *= FACTOR;
-}
-`
 	for i := range n {
 		values = append(values, strconv.Itoa(i+2))
 	}
 	manifest = l.path("variants.yaml")
 	text := fmt.Sprintf("arch: [%s]\nkernels:\n  - file: scale.cu\n    defines: {FACTOR: [%s]}\n", arch, strings.Join(values, ", "))
 	if err = os.WriteFile(manifest, []byte(text), 0o644); err == nil {
-		err = os.WriteFile(l.scratch+"/scale.cu", []byte(source), 0o644)
+		err = os.WriteFile(l.scratch+"/scale.cu", []byte(smallSource), 0o644)
 	}
 	return manifest, values, "nvcc -cubin -arch=" + arch + " scale.cu -DFACTOR=$v -o $$-$v.cubin", err
-}
-
-func smallVariants(ctx context.Context, l *lab) error {
-	n := 24
-	if l.quick {
-		n = 4
-	}
-	manifest, values, nvcc, err := l.variants(n)
-	if err != nil {
-		return err
-	}
-	xargs := fmt.Sprintf("printf '%%s\\n' %s | xargs -P %d -I{} %s", strings.Join(values, " "), runtime.NumCPU(), strings.ReplaceAll(nvcc, "$v", "{}"))
-	medians, err := race(l.rounds(3),
-		l.coldWarm(ctx, n, l.kernelc, "warm", "--json", "--backend", "nvrtc", manifest),
-		l.process(ctx, nil, "sh", "-c", xargs))
-	if err != nil {
-		return err
-	}
-	l.add(row{fmt.Sprintf("%d small variants through `warm` with NVRTC", n), "nvcc under `xargs -P`", medians[0], medians[1], timesAsFast(5)})
-	return nil
 }
 
 func cubVariants(ctx context.Context, l *lab) error {

@@ -98,6 +98,8 @@ func (l *lab) rounds(full int) int {
 	return full
 }
 
+func (l *lab) longRounds() int { return l.rounds(*batchRounds) }
+
 func (l *lab) add(rows ...row) { l.rows = append(l.rows, rows...) }
 
 func (l *lab) command(ctx context.Context, env []string, argv ...string) *exec.Cmd {
@@ -155,18 +157,20 @@ func (l *lab) compile(ctx context.Context, cacheDir string, want compiler.Origin
 // coldWarm is the trial of a `kernelc warm --json` command on an empty cache, in
 // which it must compile the given number of kernels.
 func (l *lab) coldWarm(ctx context.Context, kernels int, argv ...string) trial {
-	return func() (time.Duration, error) {
-		cmd := l.command(ctx, []string{"KERNELC_CACHE_DIR=" + l.path("cache")}, argv...)
-		output, elapsed, err := timed(cmd)
-		if err != nil {
-			return 0, err
-		}
-		var got struct{ Compiled int }
-		if err := json.Unmarshal(output, &got); err != nil || got.Compiled != kernels {
-			return 0, fmt.Errorf("%s: want %d compiles, got %s", cmd, kernels, output)
-		}
-		return elapsed, nil
+	return func() (time.Duration, error) { return l.warmIn(ctx, l.emptyCache(), kernels, argv...) }
+}
+
+func (l *lab) warmIn(ctx context.Context, cacheDir string, kernels int, argv ...string) (time.Duration, error) {
+	cmd := l.command(ctx, []string{"KERNELC_CACHE_DIR=" + cacheDir}, argv...)
+	output, elapsed, err := timed(cmd)
+	if err != nil {
+		return 0, err
 	}
+	var got struct{ Compiled int }
+	if err := json.Unmarshal(output, &got); err != nil || got.Compiled != kernels {
+		return 0, fmt.Errorf("%s: want %d compiles, got %s", cmd, kernels, output)
+	}
+	return elapsed, nil
 }
 
 // section runs a command in the repository and keeps what it prints.

@@ -37,8 +37,12 @@ func benchmarks() []benchmark {
 		{"libraries", "misses and edited comments on Boost, Eigen, CUTLASS and Thrust, against plain nvcc", libraryMisses},
 		{"headers", "kernelc's own work on 3,000 headers, against 300", manyHeaders},
 		{"sigterm", "the time to end after SIGTERM", terminated},
-		{"variants", "24 small variants with NVRTC, against nvcc under xargs", smallVariants},
-		{"cub", "CUB variants with NVRTC, against plain nvcc", cubVariants},
+		{"variants", "small variants with NVRTC on all cores, against nvcc under xargs", smallVariants},
+		{"cub-batch", "the same for CUB variants that differ in a define", cubBatches},
+		{"cute-batch", "the same for CuTe", cuteBatches},
+		{"unrelated", "the same for heavy kernels that share no header prefix", unrelatedKernels},
+		{"two-cores", "CUB variants on two cores, against nvcc under xargs", onTwoCores},
+		{"cub", "CUB variants with NVRTC in the calling process, against plain nvcc", cubVariants},
 		{"entries", "a hit among 100,000 entries, against one among 100", manyEntries},
 		{"ranks", "16 MPI ranks and 8 kernels, against nvcc in each rank", coldRanks},
 		{"waiting", "a compile while ranks wait for it, against one alone", waitingRanks},
@@ -48,6 +52,8 @@ func benchmarks() []benchmark {
 		{"replica", "a warm replica of Redis, against a plain kernelcd", warmReplica},
 	}
 }
+
+var batchRounds = flag.Int("batch-rounds", 3, "how often to run each batch of variants")
 
 func main() {
 	log.SetFlags(0)

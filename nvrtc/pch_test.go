@@ -32,7 +32,11 @@ func openLogging(t testing.TB, path string) (*nvrtc.Library, *bytes.Buffer) {
 // openCounting also returns how many compiles have used a precompiled header.
 func openCounting(t testing.TB) (lib *nvrtc.Library, uses func() int) {
 	lib, log := openLogging(t, testenv.NVRTC(t))
-	return lib, func() int { return strings.Count(log.String(), "used a precompiled header") }
+	return lib, func() int { return countUses(log) }
+}
+
+func countUses(log *bytes.Buffer) int {
+	return strings.Count(log.String(), "used a precompiled header")
 }
 
 // writeHeavy writes a header that is large enough to be precompiled and quick to parse.
@@ -93,10 +97,8 @@ func TestOnlyOneGuessAtATimeGoesUnpaid(t *testing.T) {
 	lib, uses := openCounting(t)
 	dir := t.TempDir()
 	writeHeavy(t, filepath.Join(dir, "cute"), 1)
-	job := text(strings.Replace(usesHeavy, "<", "<cute/", 1))
-	job.Include = []string{dir}
 	for i, step := range []struct {
-		define      string
+		prefix      string
 		outlook     nvrtc.Outlook
 		precompiled bool
 	}{
@@ -108,7 +110,8 @@ func TestOnlyOneGuessAtATimeGoesUnpaid(t *testing.T) {
 		{"B", nvrtc.Alone, true},
 		{"F", nvrtc.Unknown, true},
 	} {
-		job.Defines = []string{step.define}
+		job := text("#define " + step.prefix + "\n" + strings.Replace(usesHeavy, "<", "<cute/", 1))
+		job.Include = []string{dir}
 		before := uses()
 		_, err := lib.Compile(t.Context(), job, step.outlook)
 		require.NoError(t, err)
@@ -147,7 +150,7 @@ func TestAPrecompiledHeaderIsNeverStale(t *testing.T) {
 	job.Headers["memory.h"] = []byte("#pragma once\nconstexpr int memory = 8002;")
 	expect("8002")
 
-	job.Defines = []string{"p=q"}
+	job.Defines = []string{"NDEBUG"}
 	job.Options = []string{"-G"}
 	expect("8002")
 }

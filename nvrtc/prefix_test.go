@@ -17,6 +17,8 @@ var prefixCases = []string{
 	"#include <a>\n|#include <b> /* unending\n",
 	"|#line 1 \"a\"\n#include <a>\n",
 	"|#include <a>",
+	"#include \"a.h\"\n#include <cub/a>\n#include <cuda/b>\n|#include \"mine.h\"\n#include <c>\n",
+	"#if A\n#include <cute/a>\n#include \"mine.h\"\n#endif\n|#include \"mine.h\"\n",
 }
 
 func TestThePrefixEndsAfterTheLastLeadingInclude(t *testing.T) {

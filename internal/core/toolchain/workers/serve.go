@@ -35,11 +35,12 @@ func Offer(factory Factory) {
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte("kernelc-worker"), 0) // for ps and top
 	s := &server{parent: os.NewFile(3, "parent")}
+	status := 0
 	if err := s.serve(factory); err != nil {
 		fmt.Fprintf(os.Stderr, "%s is set, but is only for kernelc's own use: %v\n", variable, err)
-		os.Exit(1)
+		status = 1
 	}
-	os.Exit(0)
+	os.Exit(status) //nolint:forbidigo // the process is a worker, and must not go on into its program's main
 }
 
 // A server is the worker's end of a conversation.

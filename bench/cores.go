@@ -1,0 +1,211 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kernelc/kernelc/compiler"
+)
+
+// A family is a kernel whose variants differ in the define FACTOR.
+type family struct {
+	name, source string
+	include      string
+}
+
+const smallSource = `extern "C" __global__ void scale(int n, float* x) {
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) x[i] *= FACTOR;
+}
+`
+
+// fromTestdata makes a family of a kernel by putting FACTOR into one of its expressions.
+func (l *lab) fromTestdata(name, file, expression, with string) (family, error) {
+	text, err := os.ReadFile(l.testdata(file))
+	if err == nil && !strings.Contains(string(text), expression) {
+		err = fmt.Errorf("%s no longer has %q", file, expression)
+	}
+	return family{name: name, source: strings.Replace(string(text), expression, with, 1)}, err
+}
+
+// A batch is some files in a directory, each of which is compiled with some values of FACTOR.
+type batch struct {
+	dir, include string
+	files        []string
+	values       int
+	// used counts the values that have been compiled, so that each trial gets new ones.
+	used int
+}
+
+func (l *lab) newBatch(include string, values int, sources ...string) (*batch, error) {
+	b := &batch{dir: l.path("batch"), include: include, values: values}
+	if l.quick {
+		b.values, sources = min(values, 3), sources[:min(len(sources), 3)]
+	}
+	err := os.Mkdir(b.dir, 0o755)
+	for i, source := range sources {
+		b.files = append(b.files, fmt.Sprintf("%s/%d.cu", b.dir, i))
+		if err == nil {
+			err = os.WriteFile(b.files[i], []byte(source), 0o644)
+		}
+	}
+	b.include = cmp.Or(include, b.dir)
+	return b, err
+}
+
+func (b *batch) size() int { return len(b.files) * b.values }
+
+func (b *batch) nextValues() (values []string) {
+	for range b.values {
+		b.used++
+		values = append(values, strconv.Itoa(b.used+1))
+	}
+	return values
+}
+
+// warm is the trial of `kernelc warm` with NVRTC, after the words of prefix.
+func (l *lab) warm(ctx context.Context, b *batch, cacheDir func() string, prefix ...string) trial {
+	return func() (time.Duration, error) {
+		text := fmt.Appendf(nil, "arch: [%s]\nkernels:\n", arch)
+		for _, file := range b.files {
+			text = fmt.Appendf(text, "  - {file: %q, include: [%q], defines: {FACTOR: [%s]}}\n", file, b.include, strings.Join(b.nextValues(), ", "))
+		}
+		manifest := b.dir + "/kernels.yaml"
+		if err := os.WriteFile(manifest, text, 0o644); err != nil {
+			return 0, err
+		}
+		return l.warmIn(ctx, cacheDir(), b.size(), slices.Concat(prefix, []string{l.kernelc, "warm", "--json", "--backend", "nvrtc", manifest})...)
+	}
+}
+
+// xargs is the trial of nvcc, so many at a time.
+func (l *lab) xargs(ctx context.Context, b *batch, cores int, prefix ...string) trial {
+	return func() (time.Duration, error) {
+		var lines strings.Builder
+		for _, file := range b.files {
+			for _, value := range b.nextValues() {
+				fmt.Fprintf(&lines, "%q -DFACTOR=%s -o %q\n", file, value, b.dir+"/"+value+".cubin")
+			}
+		}
+		cmd := l.command(ctx, nil, slices.Concat(prefix, []string{"xargs", "-L1", "-P", strconv.Itoa(cores), l.nvcc, "-cubin", "-arch=" + arch, "-I", b.include})...)
+		cmd.Stdin = strings.NewReader(lines.String())
+		_, elapsed, err := timed(cmd)
+		return elapsed, err
+	}
+}
+
+func (l *lab) emptyCache() string { return l.path("cache") }
+
+// The batches grow with the machine. On sixteen cores they have 256, 128 and 32 kernels.
+func perCore(n int) int { return n * runtime.NumCPU() }
+
+const underXargs = "nvcc under `xargs -P`"
+
+func smallVariants(ctx context.Context, l *lab) error {
+	b, err := l.newBatch("", perCore(16), smallSource)
+	if err != nil {
+		return err
+	}
+	medians, err := race(l.longRounds(), l.warm(ctx, b, l.emptyCache), l.xargs(ctx, b, runtime.NumCPU()))
+	if err == nil {
+		l.add(row{fmt.Sprintf("%d small variants", b.size()), underXargs, medians[0], medians[1], timesAsFast(7)})
+	}
+	return err
+}
+
+func (l *lab) cub() (family, error) {
+	return l.fromTestdata("CUB", "reduce_cub.cu", "sum += x[i]", "sum += FACTOR * x[i]")
+}
+
+func cubBatches(ctx context.Context, l *lab) error {
+	f, err := l.cub()
+	if err != nil {
+		return err
+	}
+	return l.heavyVariants(ctx, f)
+}
+
+func cuteBatches(ctx context.Context, l *lab) error {
+	f, err := l.fromTestdata("CuTe", "transpose_cute.cu", "make_gmem_ptr(in)", "make_gmem_ptr(in + FACTOR)")
+	if err != nil {
+		return err
+	}
+	f.include = filepath.Join(l.root, ".tools/cutlass/include")
+	return l.heavyVariants(ctx, f)
+}
+
+func (l *lab) heavyVariants(ctx context.Context, f family) error {
+	b, err := l.newBatch(f.include, perCore(8), f.source)
+	if err != nil {
+		return err
+	}
+	dir := l.emptyCache()
+	used := func() string { return dir }
+	memory, err := peakOfWorkers(l.warm(ctx, b, used))
+	if err != nil {
+		return err
+	}
+	l.sections = append(l.sections, fmt.Sprintf("\nThe workers on %s held %s GiB together at their peak (the sum of their PSS).\n", f.name, figure(float64(memory)/(1<<30))))
+
+	medians, err := race(l.longRounds(), l.warm(ctx, b, l.emptyCache), l.warm(ctx, b, used), l.xargs(ctx, b, runtime.NumCPU()))
+	if err != nil {
+		return err
+	}
+	l.add(row{fmt.Sprintf("%d %s variants by define, from an empty cache", b.size(), f.name), underXargs, medians[0], medians[2], timesAsFast(3)},
+		row{"The same with new values, in a new process", underXargs, medians[1], medians[2], timesAsFast(5)})
+
+	one := func() (time.Duration, error) {
+		b.used++
+		_, elapsed, err := l.compile(ctx, dir, compiler.Compiled, b.files[0], "--backend", "nvrtc", "-I", b.include, "-D", fmt.Sprint("FACTOR=", b.used+1))
+		return elapsed, err
+	}
+	if medians, err = race(l.rounds(5), one, l.plainNVCC(ctx, b.files[0], "-I", b.include, "-DFACTOR=1")); err == nil {
+		l.add(row{fmt.Sprintf("One new %s variant through `kernelc compile`", f.name), "plain nvcc", medians[0], medians[1], timesAsFast(5)})
+	}
+	return err
+}
+
+// unrelatedKernels is the worst case: each has heavy headers, and no two begin alike.
+func unrelatedKernels(ctx context.Context, l *lab) error {
+	f, err := l.cub()
+	if err != nil {
+		return err
+	}
+	var sources []string
+	for i := range perCore(2) {
+		sources = append(sources, fmt.Sprintf("#define KERNEL_%d\n%s", i, f.source))
+	}
+	b, err := l.newBatch("", 1, sources...)
+	if err != nil {
+		return err
+	}
+	medians, err := race(l.longRounds(), l.warm(ctx, b, l.emptyCache), l.xargs(ctx, b, runtime.NumCPU()))
+	if err == nil {
+		l.add(row{fmt.Sprintf("%d CUB kernels that share no header prefix", b.size()), underXargs, medians[0], medians[1], timesAsFast(0.9)})
+	}
+	return err
+}
+
+func onTwoCores(ctx context.Context, l *lab) error {
+	f, err := l.cub()
+	if err != nil {
+		return err
+	}
+	b, err := l.newBatch("", 16, f.source)
+	if err != nil {
+		return err
+	}
+	pin := []string{"taskset", "-c", "0,1"}
+	medians, err := race(l.longRounds(), l.warm(ctx, b, l.emptyCache, pin...), l.xargs(ctx, b, 2, pin...))
+	if err == nil {
+		l.add(row{fmt.Sprintf("%d CUB variants by define on two cores, from an empty cache", b.size()), underXargs, medians[0], medians[1], timesAsFast(2)})
+	}
+	return err
+}

@@ -1,0 +1,92 @@
+package nvrtc_test
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/nvidia/pch"
+	"github.com/kernelc/kernelc/internal/testkit/testenv"
+	"github.com/kernelc/kernelc/nvrtc"
+)
+
+// variantsMatch compiles a source once for each list of defines, and compares each
+// result with a plain compile's. It returns how many were made through a header.
+// The heavy header includes extra.
+func variantsMatch(t *testing.T, toolkit, extra, source string, variants ...[]string) (uses int) {
+	t.Helper()
+	lib, log := openLogging(t, toolkit)
+	if before(lib, "12.8") {
+		t.Skip("this NVRTC cannot precompile")
+	}
+	dir := t.TempDir()
+	writeHeavy(t, dir+"/cute", 7000)
+	testenv.WriteFile(t, filepath.Join(dir, "cute/extra.h"), extra+"\n")
+	job := as(cuda.PTX, text("#include <cute/heavy.h>\n"+source))
+	job.Include = []string{dir}
+	plainly := pch.With(t.Context(), pch.Sharing{Off: true})
+	for _, job.Defines = range variants {
+		got, gotErr := lib.Compile(t.Context(), job, nvrtc.Variants)
+		want, wantErr := lib.Compile(plainly, job, nvrtc.Alone)
+		require.Equal(t, wantErr, gotErr, job.Defines)
+		assert.Equal(t, want, got, job.Defines)
+	}
+	return countUses(log)
+}
+
+const addsTile = "__global__ void k(int* p) { *p = value() + TILE + __LINE__; }\n"
+
+func TestVariantsShareAHeaderThatUsesNoneOfTheirDefines(t *testing.T) {
+	eachToolkitIfLong(t, func(t *testing.T, toolkit string) {
+		assert.Equal(t, 4, variantsMatch(t, toolkit, "#define EXTRA 0 // TILE", addsTile,
+			[]string{"TILE=1"}, []string{"TILE=(2 + 3)", "OTHER"}, []string{"F(x, ...)=x * 2", "TILE=F(4, 5)"}, []string{"TILE"}))
+	})
+}
+
+func TestADefineThatAHeaderUsesIsNeverMovedPastIt(t *testing.T) {
+	const choose = "\n#define EXTRA 1\n#else\n#define EXTRA 2\n#endif"
+	eachToolkitIfLong(t, func(t *testing.T, toolkit string) {
+		for name, extra := range map[string]string{
+			"ifdef":       "#ifdef FLAG" + choose,
+			"defined":     "#if defined(FLAG)" + choose,
+			"if":          "#if FLAG == 5" + choose,
+			"pasted":      "#define JOIN(a, b) a##b\n#if JOIN(FL, AG) == 5" + choose,
+			"spliced":     "#ifdef FL\\\nAG" + choose,
+			"undefined":   "#undef FLAG\n#define EXTRA 0",
+			"pushed":      "#pragma push_macro(\"FLAG\")\n#define EXTRA 0\n#pragma pop_macro(\"FLAG\")",
+			"default":     "#ifndef FLAG\n#define FLAG 9\n#endif\n#define EXTRA FLAG",
+			"redefined":   "#define FLAG 5\n#define EXTRA FLAG",
+			"required":    "#define EXTRA FLAG",
+			"a parameter": "__device__ inline int twice(int FLAG) { return 2; }\n#define EXTRA 0",
+			"in a string": "#define TEXT(x) #x\n#define EXPANDED(x) TEXT(x)\n#define EXTRA sizeof(EXPANDED(FLAG))",
+			"in a pragma": "#define EXTRA 0\nconstexpr int FLAG_ = 1;\n__device__ inline void f(int* p) {\n#pragma unroll FLAG\nfor (int i = 0; i < 99; i++) p[i]++; }",
+		} {
+			t.Run(name, func(t *testing.T) {
+				variantsMatch(t, toolkit, extra, "#ifdef FLAG\n__device__ int flag = FLAG;\n#endif\n"+addsTile,
+					[]string{"TILE=1"}, []string{"TILE=2", "FLAG=5"}, []string{"TILE=3", "FLAG=66"}, []string{"TILE=4"})
+			})
+		}
+	})
+}
+
+func TestOtherDefinesStillMovePastAHeaderThatNeedsOne(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, 2, variantsMatch(t, testenv.NVRTC(t), "#define EXTRA FLAG", addsTile,
+		[]string{"TILE=1", "FLAG=5"}, []string{"TILE=2", "FLAG=5"}, []string{"TILE=3", "FLAG=5"}))
+}
+
+func TestDefinesThatReadOtherwiseInAFileGiveAPlainCompilesResult(t *testing.T) {
+	t.Parallel()
+	variantsMatch(t, testenv.NVRTC(t), "#define EXTRA 0", addsTile,
+		[]string{"TILE=1"}, []string{"TILE=2 // c"}, []string{"TILE=3 /* c"}, []string{`TILE=4\`}, []string{"TILE=5", "TILE=6"},
+		[]string{"TILE=7", "int=short"}, []string{"TILE=8", "threadIdx=0"}, []string{"TILE=9", "defined"}, []string{"TILE="}, []string{"TILE=1 +"},
+		[]string{`TILE='`}, []string{"TILE=## 1"}, []string{"TILE=1", "F(x,x)=1"})
+}
+
+func TestAWarningAboutAMovedDefineIsAPlainCompiles(t *testing.T) {
+	t.Parallel()
+	variantsMatch(t, testenv.NVRTC(t), "#define EXTRA 0", "#define TILE 3\n"+addsTile, []string{"TILE=1"}, []string{"TILE=3"}, []string{"TILE=2"})
+}
