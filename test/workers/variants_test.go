@@ -25,7 +25,7 @@ var (
 	variants = flag.Int("variants.count", 125, "how many variants of each library the long test compiles with the usual NVRTC")
 )
 
-// Each source uses the defines ELEMENT, WIDTH, STEP(x), LABEL, EXTRA and TAIL, and has a template k.
+// Each source uses the defines ELEMENT, WIDTH, ADJUST(x), LABEL, EXTRA and TAIL, and has a template k.
 var libraries = map[string]string{
 	"CUB": `// WIDTH is the size of a block.
 #include <cub/block/block_radix_sort.cuh>
@@ -35,7 +35,7 @@ template <int Items> __global__ void k(ELEMENT* p) {
   using Scan = cub::BlockScan<ELEMENT, WIDTH>;
   __shared__ union { typename Sort::TempStorage sort; typename Scan::TempStorage scan; } storage;
   ELEMENT items[Items];
-  for (int i = 0; i < Items; i++) items[i] = STEP(p[threadIdx.x * Items + i]);
+  for (int i = 0; i < Items; i++) items[i] = ADJUST(p[threadIdx.x * Items + i]);
   if (Items > 2) Sort(storage.sort).Sort(items);
   Scan(storage.scan).InclusiveSum(items, items);
   p[threadIdx.x] = items[0];
@@ -49,7 +49,7 @@ template <int Items> __global__ void k(ELEMENT* p) {
   auto staged = make_tensor(make_smem_ptr(buffer), shape);
   copy(global(threadIdx.x, _), staged(threadIdx.x, _));
   __syncthreads();
-  global(threadIdx.x, 0) = STEP(staged(WIDTH - 1 - threadIdx.x, Items - 1));
+  global(threadIdx.x, 0) = ADJUST(staged(WIDTH - 1 - threadIdx.x, Items - 1));
 `,
 	"libcu++": `#include <cuda/atomic>
 #include <cuda/std/array>
@@ -57,7 +57,7 @@ template <int Items> __global__ void k(ELEMENT* p) {
 #include <cuda/std/tuple>
 template <int Items> __global__ void k(ELEMENT* p) {
   cuda::std::array<ELEMENT, Items> items{p[threadIdx.x]};
-  auto [first, width] = cuda::std::make_tuple(STEP(items[0]), WIDTH);
+  auto [first, width] = cuda::std::make_tuple(ADJUST(items[0]), WIDTH);
   cuda::atomic_ref<ELEMENT, cuda::thread_scope_device>(*p).fetch_add(first * abs(cuda::std::complex<float>(width, p[1])));
 `,
 	"cooperative groups": `#include <cooperative_groups.h>
@@ -65,7 +65,7 @@ template <int Items> __global__ void k(ELEMENT* p) {
 namespace cg = cooperative_groups;
 template <int Items> __global__ void k(ELEMENT* p) {
   auto tile = cg::tiled_partition<(1 << Items)>(cg::this_thread_block());
-  p[tile.thread_rank()] = cg::reduce(tile, STEP(p[threadIdx.x % WIDTH]), cg::plus<ELEMENT>());
+  p[tile.thread_rank()] = cg::reduce(tile, ADJUST(p[threadIdx.x % WIDTH]), cg::plus<ELEMENT>());
 `,
 }
 
@@ -86,7 +86,7 @@ func randomVariant(random *rand.Rand, source string, serial int) compiler.Reques
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	r := kernel(source+ending, "TAIL="+pick("0", "1", "2"),
 		"ELEMENT="+pick("int", "float", "unsigned long long", "double"), "WIDTH="+pick("32", "64", "(1<<7)", "256"),
-		"STEP(x)="+pick("x", "(x) * 3", "(x + x)"), fmt.Sprintf(`LABEL="%s %d"`, pick("a, b", "#", "'"), serial))
+		"ADJUST(x)="+pick("x", "(x) * 3", "(x + x)"), fmt.Sprintf(`LABEL="%s %d"`, pick("a, b", "#", "'"), serial))
 	if random.IntN(3) == 0 {
 		r.Defines = append(r.Defines, pick("EXTRA", "EXTRA=", "EXTRA=0"))
 	}
