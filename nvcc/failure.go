@@ -1,6 +1,7 @@
 package nvcc
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,10 +12,7 @@ import (
 
 // refuse returns the error for a job that is wrong in a way that nvcc does not report.
 func refuse(name, message string) *cuda.CompileError {
-	if name == "" {
-		name = "the source"
-	}
-	return &cuda.CompileError{Name: name, Log: message, Diagnostics: []cuda.Diagnostic{{Severity: cuda.SeverityError, Message: message}}}
+	return diagnostic.Refusal(cmp.Or(name, "the source"), message, "")
 }
 
 func scratchError(scratch string, err error) *cuda.ToolchainError {

@@ -16,6 +16,7 @@ import (
 	"errors"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
 )
 
 // ErrNotFound is wrapped by the error of a search that found no NVRTC.
@@ -23,10 +24,5 @@ var ErrNotFound = errors.New("NVRTC not found")
 
 // refuse returns the error for a job that was never shown to the compiler.
 func refuse(name, message, hint string) *cuda.CompileError {
-	return &cuda.CompileError{
-		Name:        name,
-		Diagnostics: []cuda.Diagnostic{{Severity: cuda.SeverityError, Message: message}},
-		Log:         message,
-		Hint:        hint,
-	}
+	return diagnostic.Refusal(name, message, hint)
 }

@@ -19,7 +19,7 @@ import (
 //
 // A damaged message ends the protocol with an error. A damaged product is only
 // missing, and whoever needs it makes it again.
-const version = 1
+const version = 2
 
 func messageKey() cache.Key { return sha256.Sum256(fmt.Append(nil, "kernelc collective ", version)) }
 

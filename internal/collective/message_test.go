@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -96,14 +97,30 @@ func checkMessage[T any, M message[T]](t *testing.T, name string, sample T) {
 	}
 }
 
-// The golden files have the names that the messages had when the version was new.
 func TestMessagesKeepTheirBytesAndAllTheirFields(t *testing.T) {
-	checkMessage(t, "census", sampleJobInfo())
-	checkMessage(t, "call", sampleRankInfo())
-	checkMessage(t, "roll", sampleNodeInfo())
-	checkMessage(t, "needs", sampleNodeStatus())
-	checkMessage(t, "duties", sampleSchedule())
+	checkMessage(t, "job-info", sampleJobInfo())
+	checkMessage(t, "rank-info", sampleRankInfo())
+	checkMessage(t, "node-info", sampleNodeInfo())
+	checkMessage(t, "node-status", sampleNodeStatus())
+	checkMessage(t, "schedule", sampleSchedule())
 	checkMessage(t, "poll", samplePoll())
+}
+
+func TestTheMessagesOfVersion1AreRefused(t *testing.T) {
+	paths, _ := filepath.Glob("testdata/v1-*.hex")
+	require.NotEmpty(t, paths)
+	for _, path := range paths {
+		dump, err := os.ReadFile(path)
+		require.NoError(t, err)
+		var digits strings.Builder
+		for line := range strings.Lines(string(dump)) {
+			digits.WriteString(strings.ReplaceAll(line[10:58], " ", ""))
+		}
+		data, err := hex.DecodeString(digits.String())
+		require.NoError(t, err)
+		_, err = decode[JobInfo](data)
+		assert.ErrorContains(t, err, "another release", path)
+	}
 }
 
 func anyID(ID) bool { return true }

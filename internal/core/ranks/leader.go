@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/collective"
 	"github.com/kernelc/kernelc/internal/core/build"
@@ -48,7 +49,7 @@ func (w *worker) success(p *plan.Plan, found store.Result) []byte {
 // failure wraps the error that this rank met for the others.
 func (w *worker) failure(ctx context.Context, t collective.Task, err error) []byte {
 	rank := w.rank
-	if kind, _ := classify(err); kind == compileError && w.own[t.ID] == nil && t.Requester >= 0 {
+	if _, refused := errors.AsType[*cuda.CompileError](err); refused && w.own[t.ID] == nil && t.Requester >= 0 {
 		rank = t.Requester // the fault is in its request, and not in this rank
 	}
 	return w.fail(ctx, rank, t.ID, err).encode()

@@ -3,6 +3,8 @@ package ranks
 import (
 	"encoding/hex"
 	"errors"
+	"flag"
+	"fmt"
 	"os"
 	"reflect"
 	"strings"
@@ -18,7 +20,10 @@ import (
 	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/store"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
+	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
 )
+
+var update = flag.Bool("update", false, "write the golden file of a new version")
 
 func fullPlan() *plan.Plan {
 	options, _ := cmdline.Parse([]string{"-O3"})
@@ -57,9 +62,25 @@ func TestTasksAndProductsKeepTheirBytes(t *testing.T) {
 	} {
 		dumps = append(dumps, hex.Dump(p.encode()))
 	}
-	stored, err := os.ReadFile("testdata/v1-collective.hex")
+	const path = "testdata/v2-collective.hex"
+	if *update {
+		require.NoError(t, os.WriteFile(path, []byte(strings.Join(dumps, "\n")), 0o644))
+	}
+	stored, err := os.ReadFile(path)
 	require.NoError(t, err)
 	assert.Equal(t, string(stored), strings.Join(dumps, "\n"))
+}
+
+func TestAnErrorKeepsItsTextAndItsKind(t *testing.T) {
+	refusal := diagnostic.Refusal("k.cu", "no such target", "choose another")
+	broken := &cuda.ToolchainError{Problem: "problem", Command: "command", Output: "output", Hint: "hint", Err: errors.New("cause")}
+	sent := func(err error) error { return decodeProduct((&product{err: err}).encode()).err }
+	assert.Equal(t, refusal, sent(refusal))
+	assert.Equal(t, broken, sent(broken))
+	assert.ErrorAs(t, sent(fmt.Errorf("outer: %w", broken)), new(*cuda.ToolchainError))
+	assert.EqualError(t, sent(fmt.Errorf("outer: %w", broken)), "outer: "+broken.Error())
+	assert.ErrorIs(t, sent(fmt.Errorf("outer: %w", errs.ErrTimeout)), errs.ErrTimeout)
+	assert.EqualError(t, sent(errors.New("plain")), "plain")
 }
 
 func FuzzTask(f *testing.F) {

@@ -192,13 +192,12 @@ func (w *worker) fail(ctx context.Context, rank int, subject collective.ID, err 
 		}
 	}
 	id := wire.Labelled("failure")
-	switch kind, texts := classify(p.err); kind {
-	case compileError: // two compilers that refuse one source may differ in their scratch paths
-		id.Digest(subject)
-	case toolchainError:
-		id.String(texts[1]) // the problem alone
-	default:
-		id.Strings(texts)
+	if _, refused := errors.AsType[*cuda.CompileError](p.err); refused {
+		id.Digest(subject) // two compilers that refuse one source may differ in their scratch paths
+	} else if broken, ok := errors.AsType[*cuda.ToolchainError](p.err); ok {
+		id.String(broken.Problem)
+	} else {
+		id.String(p.err.Error())
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

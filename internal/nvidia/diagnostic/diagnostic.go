@@ -59,10 +59,10 @@ func UnsupportedArch(name, compiler, arch string, supported []string) *cuda.Comp
 	if releases := toolkit.ReleasesFor(arch); releases != "" {
 		hint = "choose one of those, or use " + releases
 	}
-	return &cuda.CompileError{
-		Name:        name,
-		Diagnostics: []cuda.Diagnostic{{Severity: cuda.SeverityError, Message: message}},
-		Log:         message,
-		Hint:        hint,
-	}
+	return Refusal(name, message, hint)
+}
+
+// Refusal returns the error for a job that was never shown to the compiler.
+func Refusal(name, message, hint string) *cuda.CompileError {
+	return &cuda.CompileError{Name: name, Log: message, Hint: hint, Diagnostics: []cuda.Diagnostic{{Severity: cuda.SeverityError, Message: message}}}
 }

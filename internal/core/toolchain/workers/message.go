@@ -94,10 +94,9 @@ type reply struct {
 	// header is the precompiled header that is in use from now on, or zero for none.
 	header *wire.Digest
 
-	final          bool
-	output         *toolchain.Output
-	compileError   *cuda.CompileError
-	toolchainError *cuda.ToolchainError
+	final  bool
+	output *toolchain.Output
+	err    error
 	// peak is the most memory that the worker has ever held, in bytes.
 	peak int64
 }
@@ -107,30 +106,18 @@ func (r *reply) code(c *wire.Coder) {
 	wire.Optional(c, &r.header, (*wire.Coder).Digest)
 	c.Bool(&r.final)
 	wire.Optional(c, &r.output, codeOutput)
-	wire.Optional(c, &r.compileError, codeCompileError)
-	wire.Optional(c, &r.toolchainError, codeToolchainError)
+	toolchain.CodeError(c, &r.err)
 	wire.Number(c, &r.peak)
 }
 
 func finalReply(out *toolchain.Output, err error) *reply {
-	r := &reply{final: true, peak: peakMemory()}
-	switch {
-	case err == nil:
-		r.output = out
-	case !errors.As(err, &r.compileError) && !errors.As(err, &r.toolchainError):
-		r.toolchainError = &cuda.ToolchainError{Problem: err.Error()}
+	if err == nil {
+		return &reply{final: true, output: out, peak: peakMemory()}
 	}
-	return r
-}
-
-func (r *reply) err() error {
-	switch {
-	case r.compileError != nil:
-		return r.compileError
-	case r.toolchainError != nil:
-		return r.toolchainError
+	if !errors.As(err, new(*cuda.CompileError)) && !errors.As(err, new(*cuda.ToolchainError)) {
+		err = &cuda.ToolchainError{Problem: err.Error()}
 	}
-	return nil
+	return &reply{final: true, err: err, peak: peakMemory()}
 }
 
 // A record is one line of a log. Its attributes are keys and values by turns.
@@ -170,30 +157,4 @@ func codeOutput(c *wire.Coder, o *toolchain.Output) {
 		c.Int(&s.Stores)
 		c.Int(&s.Loads)
 	})
-}
-
-func codeCompileError(c *wire.Coder, e *cuda.CompileError) {
-	for _, text := range []*string{&e.Name, &e.Log, &e.Command, &e.Hint} {
-		c.String(text)
-	}
-	wire.Slice(c, &e.Diagnostics, func(c *wire.Coder, d *cuda.Diagnostic) {
-		c.String(&d.File)
-		c.Int(&d.Line)
-		c.String(&d.Severity)
-		c.String(&d.Message)
-	})
-}
-
-// codeToolchainError keeps only the text of the cause.
-func codeToolchainError(c *wire.Coder, e *cuda.ToolchainError) {
-	var cause string
-	if e.Err != nil {
-		cause = e.Err.Error()
-	}
-	for _, text := range []*string{&e.Problem, &e.Command, &e.Output, &e.Hint, &cause} {
-		c.String(text)
-	}
-	if e.Err == nil && cause != "" {
-		e.Err = errors.New(cause)
-	}
 }

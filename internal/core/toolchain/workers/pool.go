@@ -84,7 +84,7 @@ func (p *Pool) Run(ctx context.Context, tc *toolchain.Toolchain, task toolchain.
 		case err == nil:
 			p.Used(r.peak)
 			p.release(w, r.peak)
-			return r.output, r.err()
+			return r.output, r.err
 		case !errors.As(err, &d):
 			return nil, err
 		case !d.begun && !fresh: // it died while it was idle

@@ -76,7 +76,7 @@ func start(ctx context.Context, program string, g *greeting, cpus []int, log *sl
 	defer cancel()
 	r, err := p.ask(waiting, g.code)
 	if err == nil {
-		err = r.err()
+		err = r.err
 	}
 	if err == nil {
 		return p, nil
