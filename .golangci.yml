@@ -258,9 +258,9 @@ linters:
             - github.com/kernelc/kernelc/internal/nvidia/
             - github.com/kernelc/kernelc/cache$
           deny: *other-packages
-        explain:
+        explain-and-memo:
           list-mode: lax
-          files: ["${base-path}/internal/core/explain/**", "!$test"]
+          files: ["${base-path}/internal/core/{explain,memo}/**", "!$test"]
           allow:
             - github.com/kernelc/kernelc/internal/base/
             - github.com/kernelc/kernelc/cuda$

@@ -124,7 +124,7 @@ func (c *Compiler) newCall(batch Batch, results []Result) ranks.Call {
 		call.Err = cmp.Or(call.Err, errs.Invalid(fmt.Errorf("there is no scope %q; choose job or node", batch.Scope)))
 	}
 	p := c.pipeline
-	call.Pipeline, call.Store, call.Builder, call.Warnings = p, p.store, p.builder, p.warnings
+	call.Pipeline, call.Grants, call.Store, call.Builder, call.Warnings = p, p.memo, p.store, p.builder, p.warnings
 	// A leader that is pinned to one core may use those of all its node's ranks, since they sleep.
 	call.Limiter = func(cpus []int) *build.Limiter {
 		if len(cpus) == 0 {

@@ -17,6 +17,7 @@ import (
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/core/build"
 	"github.com/kernelc/kernelc/internal/core/explain"
+	"github.com/kernelc/kernelc/internal/core/memo"
 	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/ranks"
 	"github.com/kernelc/kernelc/internal/core/store"
@@ -51,7 +52,7 @@ func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner too
 	log := cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	warnings := &ranks.Warnings{Log: log}
 
-	memory := store.NewMemory[answer](cmp.Or(cfg.MemorySize, DefaultMemorySize))
+	memory := memo.New[Artifact](cmp.Or(cfg.MemorySize, DefaultMemorySize))
 	tiers := &store.Store{Memory: memory.Tier(), Log: log}
 	tiers.Node, tiers.Far = openTiers(cfg, warnings)
 	// With compiling off no lock is taken beyond the node tier, so a repeated tier has always worked.
@@ -74,9 +75,10 @@ func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner too
 			NodeCap:  nodeCap,
 		},
 		explainer: &explain.Explainer{Store: tiers},
-		memo:      &memo{Memory: memory, toolchains: toolchains},
+		memo:      memory,
 		record:    cfg.Record, log: log, warnings: warnings,
 	}
+	memory.Builder = p.builder
 	if dir := tiers.NodeDir(); dir != nil {
 		p.planner.KeptPath = dir.KeptPath
 		pool.Node = cfg.nodeDir(dir.Path(), log)

@@ -50,7 +50,7 @@ func (c *Compiler) Explain(ctx context.Context, req Request) (*Explanation, erro
 	if err != nil {
 		return nil, err
 	}
-	if _, found := p.granted(ctx, plans); found.Entry != nil {
+	if _, found := p.memo.Granted(ctx, plans); found.Entry != nil {
 		return explanationOfHit(found, false), nil
 	}
 	var misses []explain.Miss

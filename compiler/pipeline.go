@@ -13,6 +13,7 @@ import (
 	"github.com/kernelc/kernelc/internal/core/build"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/explain"
+	"github.com/kernelc/kernelc/internal/core/memo"
 	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/ranks"
 	"github.com/kernelc/kernelc/internal/core/store"
@@ -33,7 +34,7 @@ type pipeline struct {
 	store     *store.Store
 	builder   *build.Builder
 	explainer *explain.Explainer
-	memo      *memo
+	memo      *memo.Memo[Artifact]
 	record    func(Request) error // Config.Record
 	log       *slog.Logger
 	warnings  *ranks.Warnings
@@ -41,19 +42,19 @@ type pipeline struct {
 }
 
 // compile serves one request from beginning to end. Two kinds of request are
-// answered from memory without all four steps, as memo.go explains: a repeated one
+// answered from memory without all four steps, as package memo explains: a repeated one
 // that depends on no file, and one that a collective call has already served.
-func (p *pipeline) compile(ctx context.Context, req *Request, o build.Options) (*Artifact, error) {
-	shortcut := p.memo.shortcut(req)
-	if a := shortcut.get(); a != nil && !o.Fill {
+func (p *pipeline) compile(ctx context.Context, req plan.Request, o build.Options) (*Artifact, error) {
+	shortcut := p.memo.Shortcut(&req)
+	if a := shortcut.Get(); a != nil && !o.Fill {
 		p.store.Count(store.Hits, store.InMemory)
 		return a, nil
 	}
-	plans, err := p.Normalise(req.core(), "")
+	plans, err := p.Normalise(req, "")
 	if err != nil {
 		return nil, err
 	}
-	served, found := p.granted(ctx, plans)
+	served, found := p.memo.Granted(ctx, plans)
 	if found.Entry != nil && !o.Fill {
 		p.store.Count(store.Hits, found.Origin)
 	} else if served, found, err = p.Serve(ctx, plans, o); err != nil {
@@ -61,7 +62,9 @@ func (p *pipeline) compile(ctx context.Context, req *Request, o build.Options) (
 	}
 	a := newArtifact(served, found)
 	if found.Constant {
-		shortcut.put(found.Entry, a)
+		again := *a
+		again.Origin = Memory
+		shortcut.Put(found.Entry, again)
 	}
 	return a, nil
 }
@@ -96,10 +99,8 @@ func (p *pipeline) plans(draft *plan.Draft, defaultBackend string) ([]*plan.Plan
 		return draft.Plans(defaultBackend)
 	}
 	// A kernel that a collective call has served keeps the back end that the job chose.
-	if backend := p.memo.jobBackend.Load(); backend != nil {
-		if plans, err := draft.Plans(*backend); err == nil && p.memo.wasGranted(plans[0]) {
-			return plans, nil
-		}
+	if plans := p.memo.JobPlans(draft); plans != nil {
+		return plans, nil
 	}
 	return draft.Plans(p.builder.Toolchains.Default(nil))
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/fatbin"
 	"github.com/kernelc/kernelc/internal/source/inputs"
 )
@@ -50,7 +51,7 @@ func pathsInImage(q *Query, usesPath bool, headers []inputs.Header, image []byte
 
 // embedsLTO reports whether options put LTO-IR, which holds the working directory, into a fatbin.
 func embedsLTO(q *Query) bool {
-	return q.Options.Has("dlink-time-opt", "lto") || slices.ContainsFunc(q.Job.Options, func(word string) bool { return strings.Contains(word, "lto_") })
+	return q.Options.Has("dlink-time-opt", "lto") || slices.ContainsFunc(q.Options, func(o cmdline.Option) bool { return strings.Contains(o.Value, "lto_") })
 }
 
 // lastElement returns the end of a path that every spelling of it by the

@@ -32,9 +32,11 @@ type Pipeline interface {
 	Normalise(req plan.Request, backend string) ([]*plan.Plan, error)
 	// Serve looks the plans up, and builds and publishes what is missing.
 	Serve(ctx context.Context, plans []*plan.Plan, o build.Options) (*plan.Plan, store.Result, error)
-	// Join tells the pipeline the default back end of the job.
+}
+
+// Grants is what a memo.Memo keeps of a collective call.
+type Grants interface {
 	Join(backend string)
-	// Grant has later requests for p answered with e, without a look at the toolchain.
 	Grant(p *plan.Plan, e *entry.Entry)
 }
 
@@ -48,6 +50,7 @@ type Call struct {
 	Err error
 
 	Pipeline Pipeline
+	Grants   Grants
 	Store    *store.Store
 	Builder  *build.Builder
 	Warnings *Warnings

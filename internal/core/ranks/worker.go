@@ -53,7 +53,7 @@ func (w *worker) Start(ctx context.Context, job collective.JobInfo) (tasks []col
 		return nil
 	}
 	backend := w.Builder.Toolchains.Default(job.HasToolchain[:])
-	w.Pipeline.Join(backend)
+	w.Grants.Join(backend)
 	for i, req := range w.Requests {
 		task, plans, err := w.taskFor(ctx, req, backend)
 		if err != nil {
@@ -141,7 +141,7 @@ func (w *worker) accept(ctx context.Context, task collective.ID, got *product) (
 				found.Origin = store.Peer
 				w.Store.Count(store.Hits, store.Peer)
 			}
-			w.Pipeline.Grant(q.Plan, found.Entry)
+			w.Grants.Grant(q.Plan, found.Entry)
 			return q.Plan, found, nil
 		}
 		if w.dependsOnOthers(q.Plan) {
