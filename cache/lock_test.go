@@ -267,8 +267,6 @@ func TestLongBatchDoesNotStarveAnotherProcess(t *testing.T) {
 }
 
 func TestSlotCountFollowsCoresAndMemory(t *testing.T) {
-	assert.Equal(t, 9, countCPUs("0-3,8,10-13\n"))
-	assert.Zero(t, countCPUs(""))
 	assert.Equal(t, 64, slotsFor(64, 512<<30, usualShare))
 	assert.Equal(t, 8, slotsFor(64, 8<<30-200<<20, usualShare))
 	assert.Equal(t, 1, slotsFor(64, 100<<20, usualShare))

@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -12,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/internal/base/machine"
 )
 
 const (
@@ -73,21 +74,8 @@ func slotsFor(cores int, memory, share uint64) int {
 
 func machineCores() int {
 	online, _ := os.ReadFile("/sys/devices/system/cpu/online")
-	return max(countCPUs(string(online)), runtime.NumCPU())
-}
-
-// countCPUs counts a list such as "0-3,8".
-func countCPUs(list string) (n int) {
-	for span := range strings.SplitSeq(strings.TrimSpace(list), ",") {
-		from, to, _ := strings.Cut(span, "-")
-		first, firstErr := strconv.ParseUint(from, 10, 16)
-		last, lastErr := strconv.ParseUint(cmp.Or(to, from), 10, 16)
-		if firstErr != nil || lastErr != nil || last < first {
-			return 0
-		}
-		n += int(last-first) + 1
-	}
-	return n
+	set := machine.ParseCPUs(string(online))
+	return max(set.Count(), runtime.NumCPU())
 }
 
 func machineMemory() uint64 {

@@ -124,7 +124,7 @@ func (c *Compiler) repeats(ctx context.Context, q *build.Query, f *build.Result)
 // its inputs are not all there as they were.
 func (p *pipeline) replay(ctx context.Context, e *entry.Entry, was *entry.Provenance) *build.Query {
 	pl, err := p.planner.Replay(e.Backend, was.Label, was.Job)
-	if err != nil || p.builder.CacheOnly || pl.Options.SelectsProgram() || pl.ID != e.Request && pl.FormerID() != e.Request {
+	if err != nil || p.builder.CacheOnly || pl.Options.SelectsProgram() || !pl.Is(e.Request) {
 		return nil
 	}
 	q, err := p.builder.Query(ctx, pl)

@@ -4,10 +4,10 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/internal/base/machine"
 )
 
 const pciDevices = "/sys/bus/pci/devices"
@@ -25,7 +25,7 @@ func stayNear(devices, busID string) (leave func()) {
 	if unix.SchedGetaffinity(0, &allowed) != nil {
 		return runtime.UnlockOSThread
 	}
-	near := parseCPUList(string(list))
+	near := machine.ParseCPUs(string(list))
 	for i := range near {
 		near[i] &= allowed[i]
 	}
@@ -39,20 +39,4 @@ func stayNear(devices, busID string) (leave func()) {
 			runtime.UnlockOSThread()
 		}
 	}
-}
-
-// parseCPUList reads the kernel's list format, as in "0-3,8", and skips what it cannot.
-func parseCPUList(list string) (set unix.CPUSet) {
-	for span := range strings.SplitSeq(strings.TrimSpace(list), ",") {
-		from, to, ok := strings.Cut(span, "-")
-		if !ok {
-			to = from
-		}
-		low, err1 := strconv.ParseUint(from, 10, 16)
-		high, err2 := strconv.ParseUint(to, 10, 16)
-		for cpu := low; err1 == nil && err2 == nil && cpu <= high; cpu++ {
-			set.Set(int(cpu))
-		}
-	}
-	return set
 }

@@ -106,12 +106,3 @@ func FuzzSpec(f *testing.F) {
 		}
 	})
 }
-
-func FuzzCPUList(f *testing.F) {
-	f.Add("0-3,8")
-	f.Add("3-1,-,65535")
-	f.Fuzz(func(t *testing.T, list string) {
-		set := parseCPUList(list + ",7")
-		require.True(t, set.IsSet(7))
-	})
-}

@@ -1,13 +1,12 @@
 package gpujob
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"os"
 	"strings"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/base/machine"
 	"github.com/kernelc/kernelc/mpi"
 )
 
@@ -36,7 +35,7 @@ func firstFailure(ctx context.Context, comm *mpi.Comm, failure error) (*compiler
 	}
 	candidate, report := comm.Size(), ""
 	if failure != nil {
-		candidate, report = comm.Rank(), hostname()+"\n"+failure.Error()
+		candidate, report = comm.Rank(), machine.Name()+"\n"+failure.Error()
 	}
 	lowest, err := mpi.Allreduce(ctx, comm, mpi.Min, int64(candidate))
 	if err != nil {
@@ -65,9 +64,4 @@ func count(ctx context.Context, comm *mpi.Comm, holds bool) (int, error) {
 		return 0, err
 	}
 	return int(sum[0]), nil
-}
-
-func hostname() string {
-	host, _ := os.Hostname() // it only names the rank
-	return cmp.Or(host, "an unnamed host")
 }

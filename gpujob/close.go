@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/base/machine"
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/launch"
 )
@@ -92,6 +93,6 @@ func (j *Job) meet(ctx context.Context, failure error) (*compiler.RankError, err
 // abort has the launcher end every rank, and so normally does not return. That
 // is why it logs the failure, which the program will have no chance to print.
 func (j *Job) abort(failure error) error {
-	j.policy.Log.Error("ending the job", "error", &compiler.RankError{Rank: j.Rank(), Host: hostname(), Err: failure})
+	j.policy.Log.Error("ending the job", "error", &compiler.RankError{Rank: j.Rank(), Host: machine.Name(), Err: failure})
 	return errors.Join(failure, j.mpi.Abort(failureStatus))
 }

@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/config"
+	"github.com/kernelc/kernelc/internal/base/machine"
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/mpi"
 )
@@ -29,8 +29,7 @@ type job struct {
 }
 
 func (s *session) join(ctx context.Context, settings config.Settings) error {
-	host, _ := os.Hostname()
-	j := &job{host: host, policy: stall.Policy{
+	j := &job{host: machine.Name(), policy: stall.Policy{
 		Warn: cmp.Or(settings.LockWait, compiler.DefaultLockWait), Limit: settings.Timeout, Log: settings.Logger(),
 	}}
 	ctx, library := j.patient(ctx), settings.MPILib
@@ -43,7 +42,7 @@ func (s *session) join(ctx context.Context, settings config.Settings) error {
 		}
 	}
 	if err != nil {
-		s.printError(&compiler.ToolchainError{Problem: fmt.Sprintf("on %s: %v", host, err)})
+		s.printError(&compiler.ToolchainError{Problem: fmt.Sprintf("on %s: %v", j.host, err)})
 		mpi.Abandon(int(statusMachine))
 		return statusMachine
 	}

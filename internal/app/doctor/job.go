@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/kernelc/kernelc/internal/base/machine"
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/mpi"
 	"github.com/kernelc/kernelc/nvcc"
@@ -110,7 +111,7 @@ func (e *exam) gather(ctx context.Context, job *mpi.Job) (*Report, error) {
 // describeRank notes what a launcher or a wrapper may set for each rank.
 func (e *exam) describeRank(ctx context.Context, info mpi.Info) rank {
 	path, _ := nvcc.Find(e.Settings.NVCC, os.Environ()) // The leader's check says why there is none.
-	me := rank{Host: hostname(), Facts: map[string]string{
+	me := rank{Host: machine.Name(), Facts: map[string]string{
 		"nvcc path":        cmp.Or(path, "none"),
 		"mpi library path": info.Path,
 		"mpi cuda enabled": strconv.FormatBool(info.CUDA.Enabled),
@@ -121,9 +122,4 @@ func (e *exam) describeRank(ctx context.Context, info mpi.Info) rank {
 	}
 	slices.Sort(me.GPUs)
 	return me
-}
-
-func hostname() string {
-	name, _ := os.Hostname()
-	return cmp.Or(name, "this node")
 }

@@ -59,11 +59,11 @@ func TestGPUsThatCUDACannotReachAreNotMistakenForNone(t *testing.T) {
 	}
 	t.Setenv("CUDA_VISIBLE_DEVICES", "")
 	expect(t, judge(driver{Problem: "no libcuda"}, nil), "driver", Note, "--arch")
-	expect(t, judge(driver{Problem: "no libcuda"}, machine()), "driver", Fault, "libcuda.so.1")
+	expect(t, judge(driver{Problem: "no libcuda"}, fakeMachine()), "driver", Fault, "libcuda.so.1")
 	expect(t, judge(driver{Version: 11080, Problem: "too old", Broken: true}, nil), "driver", Fault, "too old")
-	expect(t, judge(driver{Version: 13000, Problem: "no GPU"}, machine()), "driver", Warning, "unset CUDA_VISIBLE_DEVICES")
+	expect(t, judge(driver{Version: 13000, Problem: "no GPU"}, fakeMachine()), "driver", Warning, "unset CUDA_VISIBLE_DEVICES")
 	require.NoError(t, os.Unsetenv("CUDA_VISIBLE_DEVICES"))
-	expect(t, judge(driver{Version: 13000, Problem: "no GPU"}, machine()), "driver", Fault, "/dev/nvidia")
+	expect(t, judge(driver{Version: 13000, Problem: "no GPU"}, fakeMachine()), "driver", Fault, "/dev/nvidia")
 	expect(t, checkGPUs(driver{}, outcome{findings: findings{Machine: &nvml.Machine{Lost: []string{"GPU 3: lost"}}}}), "gpus", Fault, "GPU 3")
 }
 
@@ -85,7 +85,7 @@ func TestCUDASupportIsBlamedOnlyForWhatItDid(t *testing.T) {
 	expect(t, []Check{checkCUDASupport(mpi.Info{}, true, nil)}, "mpi cuda", Note, "not built in")
 }
 
-func machine() *nvml.Machine {
+func fakeMachine() *nvml.Machine {
 	m := &nvml.Machine{Driver: "580.1", CUDA: 13000}
 	for i := range 3 {
 		m.GPUs = append(m.GPUs, nvml.GPU{Name: "H100", UUID: fmt.Sprint("GPU-", i), Arch: "sm_90", Memory: 80 << 30, NUMA: []int{i / 2}, Exclusive: i == 0})
@@ -105,7 +105,7 @@ func job(nodes int) []rank {
 			toolkit = Check{Name: "nvcc"}.failing(Fault, "it is broken\nits output", "mend it")
 		}
 		other := leader
-		leader.Findings = append(checkGPUs(driver{Devices: make([]device, 3)}, outcome{findings: findings{Machine: machine()}}), toolkit)
+		leader.Findings = append(checkGPUs(driver{Devices: make([]device, 3)}, outcome{findings: findings{Machine: fakeMachine()}}), toolkit)
 		ranks = append(ranks, leader, other)
 	}
 	return ranks

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/machine"
 	"github.com/kernelc/kernelc/internal/nvidia/nvml"
 )
 
@@ -122,7 +123,7 @@ type Value struct {
 }
 
 func newReport(checks []Check) *Report {
-	return &Report{Format: reportFormat, OK: count(checks, Fault) == 0, Host: hostname(), Checks: checks}
+	return &Report{Format: reportFormat, OK: count(checks, Fault) == 0, Host: machine.Name(), Checks: checks}
 }
 
 func count(checks []Check, status Status) int {

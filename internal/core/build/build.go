@@ -9,12 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"time"
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/errs"
+	"github.com/kernelc/kernelc/internal/base/machine"
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/entry"
@@ -138,7 +138,7 @@ func (b *Builder) Peek(ctx context.Context, q *Query, reuse func(*entry.Want) *e
 // run names a compile that takes long, and ends one that takes too long.
 func (b *Builder) run(ctx context.Context, q *Query, task toolchain.Task) (*toolchain.Output, error) {
 	ctx, stop := b.Patience.Watch(ctx, func(elapsed time.Duration) {
-		b.Log.Warn("still compiling", "name", q.Label, "arch", q.Arch(), "backend", q.Backend, "host", hostname(), "after", elapsed)
+		b.Log.Warn("still compiling", "name", q.Label, "arch", q.Arch(), "backend", q.Backend, "host", machine.Name(), "after", elapsed)
 	}, b.overdue(fmt.Sprintf("%s for %s was still compiling", q.Label, q.Arch())))
 	defer stop()
 	return b.Runner.Run(ctx, q.Toolchain, task)
@@ -146,11 +146,6 @@ func (b *Builder) run(ctx context.Context, q *Query, task toolchain.Task) (*tool
 
 func (b *Builder) overdue(what string) error {
 	return errs.OfKind(errs.ErrTimeout, fmt.Errorf("%s after %v, the limit that KERNELC_TIMEOUT sets", what, b.Patience.Limit))
-}
-
-func hostname() string {
-	host, _ := os.Hostname() // it only goes into a warning
-	return host
 }
 
 func whyNotStored(q *Query, before, after *inputs.Scan) (entry.Reason, string) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/internal/base/errs"
+	"github.com/kernelc/kernelc/internal/base/machine"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/plan"
@@ -50,7 +51,7 @@ func (b *Builder) Toolchain(ctx context.Context, p *plan.Plan) (*toolchain.Toolc
 		return tc, nil
 	}
 	ctx, stop := b.Patience.Watch(ctx, func(elapsed time.Duration) {
-		b.Log.Warn("the toolchain has not answered yet", "name", p.Label, "backend", p.Backend, "host", hostname(), "after", elapsed)
+		b.Log.Warn("the toolchain has not answered yet", "name", p.Label, "backend", p.Backend, "host", machine.Name(), "after", elapsed)
 	}, b.overdue(fmt.Sprintf("%s was not compiled: %s did not answer", p.Label, p.Backend)))
 	defer stop()
 	tc, err := b.Toolchains.Identify(ctx, p)

@@ -63,7 +63,7 @@ func headerChanges(t *inputs.Tracker, reason entry.Reason, o inputs.Observation,
 }
 
 func requestChanges(p *plan.Plan, e *entry.Entry, was *entry.Provenance) []Change {
-	if e.Request == p.ID || e.Request == p.FormerID() {
+	if p.Is(e.Request) {
 		return nil
 	}
 	changes := fileChanges(entry.Source,

@@ -20,8 +20,9 @@ func (p *Plan) IsCall() bool { return p.Job.Format == nvrtccall.Format }
 
 // readCall returns the job of a call. Unlike other requests, it may have an empty
 // source, and headers in memory under any name.
-func readCall(req Request) (job cuda.Job, err error) {
-	if req.Backend != "nvrtc" || req.File != "" || req.Arch != "" || req.Emit != "" || len(req.Include)+len(req.Defines) > 0 {
+func (pl *Planner) readCall(req Request) (job cuda.Job, err error) {
+	backend, _ := pl.Backend(req.Backend) // an unknown one takes none
+	if !backend.TakesCalls || req.File != "" || req.Arch != "" || req.Emit != "" || len(req.Include)+len(req.Defines) > 0 {
 		return job, errors.New("--libnvrtc takes the nvrtc back end, and only a source, a name, headers, names and options")
 	}
 	options, err := nvrtccall.Parse(req.Options)

@@ -57,6 +57,8 @@ func (p *Plan) Arch() string { return strings.Join(p.Job.Archs, ",") }
 type Backend struct {
 	Name         string
 	Preprocesses bool
+	// TakesCalls says that it serves other programs' calls of NVRTC.
+	TakesCalls bool
 	// Before and After hold the options that the environment puts around a request's.
 	Before, After Variable
 	// Dirs are the include directories that the environment adds.
@@ -112,7 +114,7 @@ type Draft struct {
 func (pl *Planner) Read(req Request) (d Draft, err error) {
 	d = Draft{Request: req, planner: pl}
 	if nvrtccall.Is(req.Options) {
-		d.job, err = readCall(req)
+		d.job, err = pl.readCall(req)
 		return d, errs.Invalid(err)
 	}
 	d.options, d.badOption = cmdline.Parse(req.Options)
@@ -243,6 +245,9 @@ func (p *Plan) keyedOptions() []string {
 	}
 	return slices.DeleteFunc(slices.Clone(p.Options), func(o cmdline.Option) bool { return o.Name == "threads" }).Words()
 }
+
+// Is reports whether an entry's request is this plan, under either of its IDs.
+func (p *Plan) Is(request wire.Digest) bool { return request == p.ID || request == p.FormerID() }
 
 // FormerID returns the ID that the first release gave the request, which counted every
 // option. For a call it returns the ID that counts the program's whole name.

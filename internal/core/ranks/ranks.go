@@ -4,7 +4,6 @@
 package ranks
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -12,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kernelc/kernelc/internal/base/machine"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/collective"
 	"github.com/kernelc/kernelc/internal/core/build"
@@ -75,8 +75,7 @@ type Summary struct {
 // Run takes one rank through the call. m has its rank, its communicators and its
 // grace. The error says that the ranks could not reach each other.
 func Run(ctx context.Context, m collective.Member, call Call) (*Summary, error) {
-	host, _ := os.Hostname() // it only names the rank
-	m.Host, m.PerNode, m.Poll = cmp.Or(host, "an unnamed host"), call.PerNode, pollInterval
+	m.Host, m.PerNode, m.Poll = machine.Name(), call.PerNode, pollInterval
 	w := &worker{Call: call, rank: m.Rank, host: m.Host, mounts: mountsOf(m.Host), own: map[collective.ID][]*plan.Plan{}}
 	w.options = build.Options{InBatch: true, Fill: call.Fill}
 	if call.Err == nil {

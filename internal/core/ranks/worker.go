@@ -101,7 +101,7 @@ func (w *worker) dependsOnOthers(p *plan.Plan) bool {
 
 // planFor returns the plan that an entry answers, or else the first.
 func planFor(plans []*plan.Plan, e *entry.Entry) *plan.Plan {
-	return plans[max(0, slices.IndexFunc(plans, func(p *plan.Plan) bool { return p.ID == e.Request || p.FormerID() == e.Request }))]
+	return plans[max(0, slices.IndexFunc(plans, func(p *plan.Plan) bool { return p.Is(e.Request) }))]
 }
 
 // pathsOf stands for all the paths by which this rank would compile a plan.

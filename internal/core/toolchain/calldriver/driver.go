@@ -24,6 +24,12 @@ func New(host *toolchain.Host, others *nvrtcdriver.Driver) toolchain.Driver {
 	return driver{others, host}
 }
 
+func (d driver) Backend() plan.Backend {
+	b := d.Driver.Backend()
+	b.TakesCalls = true
+	return b
+}
+
 func (d driver) Selector(p *plan.Plan) string {
 	if !p.IsCall() {
 		return d.Driver.Selector(p)
