@@ -140,7 +140,7 @@ func (r *record) attrs() (attrs []slog.Attr) {
 	return attrs
 }
 
-// codeOutput leaves out Includes and Strings, which only nvcc's preprocessor gives.
+// codeOutput leaves out Includes, Strings, Layout and AsksPosition, which only nvcc's preprocessor gives.
 func codeOutput(c *wire.Coder, o *toolchain.Output) {
 	c.String(&o.Version)
 	c.Bytes(&o.Image)

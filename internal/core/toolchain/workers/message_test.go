@@ -33,6 +33,8 @@ func fill(v reflect.Value, serial *int) {
 	case reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 		fill(v.Index(0), serial)
+	case reflect.Array:
+		fill(v.Index(0), serial)
 	case reflect.Map:
 		v.Set(reflect.MakeMap(v.Type()))
 		element := reflect.New(v.Type().Elem()).Elem()
@@ -61,7 +63,7 @@ func TestAnOrderCarriesTheWholeJob(t *testing.T) {
 
 func TestAReplyCarriesTheWholeResult(t *testing.T) {
 	output := &toolchain.Output{Output: filled[cuda.Output](), Version: "13.0"}
-	output.Includes, output.Strings = nil, nil
+	output.Includes, output.Strings, output.Layout, output.AsksPosition = nil, nil, nil, false
 	for _, output.Tried = range [][]string{nil, {}, {"a.h"}} {
 		var got reply
 		pass(t, finalReply(output, nil).code, got.code)
@@ -72,7 +74,7 @@ func TestAReplyCarriesTheWholeResult(t *testing.T) {
 	for _, failure := range []error{&compileError, &cuda.ToolchainError{Problem: "a", Command: "b", Output: "c", Hint: "d", Err: errors.New("e")}} {
 		var got reply
 		pass(t, finalReply(nil, failure).code, got.code)
-		assert.Equal(t, failure, got.err())
+		assert.Equal(t, failure, got.err)
 	}
 }
 
