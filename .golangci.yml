@@ -129,6 +129,7 @@ linters:
             - github.com/kernelc/kernelc/internal/collective$
             - github.com/kernelc/kernelc/internal/source/inputs$
             - github.com/kernelc/kernelc/internal/nvidia/libcuda$
+            - github.com/kernelc/kernelc/internal/tuning/record$
             - github.com/kernelc/kernelc/cache$
           deny: *other-packages
         mpi:
@@ -155,6 +156,11 @@ linters:
           list-mode: lax
           files: ["${base-path}/gpujob/*.go", "!$test"]
           allow: [github.com/kernelc/kernelc/internal/base/, github.com/kernelc/kernelc/cache$, github.com/kernelc/kernelc/compiler$, github.com/kernelc/kernelc/config$, github.com/kernelc/kernelc/gpuarray$, github.com/kernelc/kernelc/gpumpi$, github.com/kernelc/kernelc/launch$, github.com/kernelc/kernelc/mpi$]
+          deny: *other-packages
+        tune:
+          list-mode: lax
+          files: ["${base-path}/tune/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/base/, github.com/kernelc/kernelc/internal/tuning/, github.com/kernelc/kernelc/compiler$, github.com/kernelc/kernelc/launch$]
           deny: *other-packages
         config:
           list-mode: lax
@@ -271,6 +277,18 @@ linters:
             - github.com/kernelc/kernelc/internal/source/
             - github.com/kernelc/kernelc/cache$
           deny: *other-packages
+        tuned:
+          list-mode: lax
+          files: ["${base-path}/internal/core/tuned/**", "!$test"]
+          allow:
+            - github.com/kernelc/kernelc/internal/base/
+            - github.com/kernelc/kernelc/internal/core/plan$
+            - github.com/kernelc/kernelc/internal/core/entry$
+            - github.com/kernelc/kernelc/internal/core/store$
+            - github.com/kernelc/kernelc/internal/core/build$
+            - github.com/kernelc/kernelc/internal/tuning/record$
+            - github.com/kernelc/kernelc/cache$
+          deny: *other-packages
         ranks:
           list-mode: lax
           files: ["${base-path}/internal/core/ranks/**", "!$test"]
@@ -292,11 +310,17 @@ linters:
           files: ["${base-path}/internal/tuning/**", "!$test"]
           allow:
             - github.com/kernelc/kernelc/internal/base/
+            - github.com/kernelc/kernelc/cuda$
             - github.com/kernelc/kernelc/internal/tuning/
             - github.com/kernelc/kernelc/internal/nvidia/
             - github.com/kernelc/kernelc/cache$
             - github.com/kernelc/kernelc/compiler$
             - github.com/kernelc/kernelc/launch$
+          deny: *other-packages
+        tuning-record:
+          list-mode: lax
+          files: ["${base-path}/internal/tuning/record/*.go", "!$test"]
+          allow: [github.com/kernelc/kernelc/internal/base/, github.com/kernelc/kernelc/cache$]
           deny: *other-packages
         app:
           list-mode: lax

@@ -10,6 +10,7 @@ import (
 	"github.com/kernelc/kernelc/internal/core/explain"
 	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/store"
+	"github.com/kernelc/kernelc/internal/core/tuned"
 )
 
 // MaxBundleSize is the most that a bundle may expand to, in bytes.
@@ -21,7 +22,7 @@ const MaxBundleSize = 8 << 30
 // With nil requests it holds all entries of the node and shared directories.
 // Otherwise it holds those that match the requests' sources and headers, of
 // whatever toolchain. If one has none, nothing is written and the error wraps
-// ErrNotCached.
+// ErrNotCached. For a request whose variants have been tuned, it holds those results and the winners.
 func (c *Compiler) Export(ctx context.Context, w io.Writer, requests []Request) (int, error) {
 	if err := c.ready(ctx); err != nil {
 		return 0, err
@@ -34,6 +35,7 @@ func (c *Compiler) Export(ctx context.Context, w io.Writer, requests []Request) 
 			size += len(e.Data)
 		}
 	}
+	results := tuned.Results{}
 	if requests == nil {
 		for r, err := range store.Records(ctx, c.pipeline.store.Tiers()) {
 			if err != nil {
@@ -41,13 +43,23 @@ func (c *Compiler) Export(ctx context.Context, w io.Writer, requests []Request) 
 			}
 			if e, _, err := r.Read(ctx); err == nil {
 				add(e)
+			} else if result, err := tuned.Read(ctx, r, err); err == nil {
+				results.Add(result)
 			}
 		}
 	}
 	for _, req := range requests {
-		if err := c.pipeline.collect(ctx, req.core(), add); err != nil {
+		winners := results.Collect(ctx, &c.pipeline.planner, c.pipeline.store.Tiers(), req.core(), c.pipeline.collect)
+		for _, e := range winners {
+			add(e)
+		}
+		if err := c.pipeline.collect(ctx, req.core(), add); err != nil && len(winners) == 0 {
 			return 0, err
 		}
+	}
+	for key, result := range results {
+		records[key] = result.Encode()
+		size += len(records[key])
 	}
 	if err := ctx.Err(); err != nil {
 		return 0, err
@@ -100,5 +112,5 @@ func (c *Compiler) Import(ctx context.Context, r io.Reader) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	return c.pipeline.store.Import(ctx, records)
+	return tuned.Import(ctx, c.pipeline.store, records)
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/kernelc/kernelc/internal/core/toolchain/workers"
 	"github.com/kernelc/kernelc/internal/nvidia/libcuda"
 	"github.com/kernelc/kernelc/internal/source/inputs"
+	"github.com/kernelc/kernelc/internal/tuning/record"
 )
 
 // A Compiler serves requests from its tiers, and compiles what they lack.
@@ -35,6 +36,7 @@ type Compiler struct {
 	limiter  *build.Limiter
 	workers  *workers.Pool
 	closed   atomic.Bool
+	tuningAccess
 }
 
 // New returns a Compiler. It looks for no toolchain until a request needs one.
@@ -89,7 +91,8 @@ func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner too
 		}
 		p.builder.Driver = sync.OnceValue(cfg.DriverVersion)
 	}
-	return &Compiler{cfg: cfg, pipeline: p, workers: pool, limiter: build.NewLimiter(cmp.Or(cfg.Jobs, runtime.NumCPU()), nil)}, nil
+	limiter := build.NewLimiter(cmp.Or(cfg.Jobs, runtime.NumCPU()), nil)
+	return &Compiler{cfg: cfg, pipeline: p, workers: pool, limiter: limiter, tuningAccess: record.NewAccess[Request](tuning{p})}, nil
 }
 
 // openTiers returns the node tier, if there can be one, and the tiers behind it.

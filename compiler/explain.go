@@ -42,11 +42,7 @@ func (c *Compiler) Explain(ctx context.Context, req Request) (*Explanation, erro
 		return nil, err
 	}
 	p := c.pipeline
-	draft, err := p.planner.Read(req.core())
-	if err != nil {
-		return nil, err
-	}
-	plans, err := p.plans(&draft, "")
+	plans, err := p.plansOf(req)
 	if err != nil {
 		return nil, err
 	}

@@ -89,6 +89,15 @@ func (p *pipeline) Normalise(req plan.Request, defaultBackend string) ([]*plan.P
 	return plans, nil
 }
 
+// plansOf is step 1 for a request that is only asked about.
+func (p *pipeline) plansOf(req Request) ([]*plan.Plan, error) {
+	draft, err := p.planner.Read(req.core())
+	if err != nil {
+		return nil, err
+	}
+	return p.plans(&draft, "")
+}
+
 // plans returns a plan for each back end that may serve a request. That is one,
 // unless compiling is off and the entries of any will do.
 func (p *pipeline) plans(draft *plan.Draft, defaultBackend string) ([]*plan.Plan, error) {

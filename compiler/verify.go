@@ -10,6 +10,7 @@ import (
 	"github.com/kernelc/kernelc/internal/core/build"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/store"
+	"github.com/kernelc/kernelc/internal/core/tuned"
 )
 
 // VerifyOptions says how thorough Verify is.
@@ -72,7 +73,10 @@ func (c *Compiler) verify(ctx context.Context, r store.Record, opts VerifyOption
 		return nil, nil // evicted meanwhile
 	}
 	v.Checked++
+	result, err := tuned.Read(ctx, r, err)
 	switch {
+	case result != nil:
+		return nil, nil
 	case errors.Is(err, cache.ErrDamaged):
 		return &Fault{Tier: Origin(r.Tier.Name), Key: r.Key, Problem: err.Error()}, nil
 	case err != nil:

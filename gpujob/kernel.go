@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/base/kernelname"
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/launch"
 )
@@ -66,9 +65,7 @@ func (j *Job) checkUsable() error {
 // in a manifest. A template needs its name there to be instantiated.
 func (j *Job) complete(req compiler.Request, name string) compiler.Request {
 	req.Arch = cmp.Or(req.Arch, j.Device.Arch)
-	if strings.ContainsAny(name, "<:") && !slices.Contains(req.Names, name) {
-		req.Names = append(slices.Clip(req.Names), name)
-	}
+	req.Names = kernelname.Request(req.Names, name)
 	return req
 }
 
@@ -91,17 +88,11 @@ func (j *Job) load(artifact *compiler.Artifact, name string) (*launch.Kernel, er
 
 // symbolOf finds a kernel that the request named, or a plain one with C or C++ linkage.
 func symbolOf(artifact *compiler.Artifact, name string) (string, error) {
-	if symbol, ok := artifact.Symbols[name]; ok {
-		return symbol, nil
-	}
-	// The symbol of a function outside any namespace is _Z, the name's length, the name, and its parameters.
-	prefix := fmt.Sprintf("_Z%d%s", len(name), name)
-	var found []string
+	var kernels []string
 	for _, k := range artifact.Kernels {
-		if k.Symbol == name || strings.HasPrefix(k.Symbol, prefix) {
-			found = append(found, k.Symbol)
-		}
+		kernels = append(kernels, k.Symbol)
 	}
+	found := kernelname.Symbols(name, artifact.Symbols, kernels)
 	switch len(found) {
 	case 0:
 		return name, nil // the module says what it holds instead

@@ -25,6 +25,7 @@ type Device struct {
 	Multiprocessors int
 	Memory          int // bytes
 	MaxSharedBytes  int // per block, static and dynamic together
+	L2Bytes         int // the size of its L2 cache
 
 	api           *api
 	driverVersion int
@@ -45,6 +46,7 @@ type Device struct {
 // Values of CUdevice_attribute.
 const (
 	deviceMultiprocessors = 16
+	deviceL2Size          = 38
 	deviceMajor           = 75
 	deviceMinor           = 76
 	deviceMaxShared       = 97
@@ -61,9 +63,9 @@ func describe(driver *Driver, ordinal int) (*Device, error) {
 	d.frames.New = func() any { return new(frame) }
 
 	var (
-		name, busID                   [256]byte
-		uuid, physical                [16]byte
-		major, minor, sms, sharedSize int32
+		name, busID                           [256]byte
+		uuid, physical                        [16]byte
+		major, minor, sms, sharedSize, l2Size int32
 	)
 	attribute := func(value *int32, which uintptr) error {
 		return a.deviceAttribute.call(uintptr(unsafe.Pointer(value)), which, d.handle)
@@ -78,12 +80,13 @@ func describe(driver *Driver, ordinal int) (*Device, error) {
 		attribute(&minor, deviceMinor),
 		attribute(&sms, deviceMultiprocessors),
 		attribute(&sharedSize, deviceMaxShared),
+		attribute(&l2Size, deviceL2Size),
 	); err != nil {
 		return nil, err
 	}
 	d.Name, d.BusID = unix.ByteSliceToString(name[:]), strings.ToLower(unix.ByteSliceToString(busID[:]))
 	d.Arch = fmt.Sprintf("sm_%d%d", major, minor)
-	d.Multiprocessors, d.MaxSharedBytes = int(sms), int(sharedSize)
+	d.Multiprocessors, d.MaxSharedBytes, d.L2Bytes = int(sms), int(sharedSize), int(l2Size)
 	kind := "GPU"
 	if uuid != physical || strings.Contains(d.Name, " MIG ") {
 		kind, d.MIG = "MIG", true

@@ -38,7 +38,7 @@ func (a *app) exportCommand() *cobra.Command {
 		Use:   "export BUNDLE|- [MANIFEST] [flags] [-- OPTION...]",
 		Short: "Pack entries into one file, for offline nodes and containers",
 		Long: `Pack every entry, or the kernels of a manifest, into one file. Nothing is compiled:
-run warm first, and give export the same manifest, sources and flags.`,
+run warm or tune first, and give export the same manifest, sources and flags.`,
 		Example: `  kernelc cache export all.bundle
   kernelc cache export kernels.bundle kernels.yaml --arch sm_80,sm_90`,
 	}
@@ -59,15 +59,34 @@ run warm first, and give export the same manifest, sources and flags.`,
 		if err := s.checkOutput(path, json, true, targets...); err != nil {
 			return nil, err
 		}
-		var requests []compiler.Request
-		if len(targets) > 0 {
-			var err error
-			if requests, err = s.expandTargets(targets, overrides); err != nil {
-				return nil, err
-			}
+		if len(targets) == 0 {
+			return s.export(ctx, path, nil)
 		}
-		return s.export(ctx, path, requests)
+		return s.exportTargets(ctx, path, targets, overrides)
 	})
+}
+
+// exportTargets packs, of a kernel with a tune section, the results and the winners.
+func (s *session) exportTargets(ctx context.Context, path string, targets []string, o manifest.Overrides) (printable, error) {
+	tunables, requests, err := s.splitTargets(targets, o)
+	if err != nil {
+		return nil, err
+	}
+	for _, tunable := range tunables {
+		bases, err := tunable.Requests()
+		if err != nil {
+			return nil, errs.Invalid(err)
+		}
+		requests = append(requests, bases...)
+	}
+	if requests, err = s.withArchs(requests); err != nil {
+		return nil, err
+	}
+	exported, err := s.export(ctx, path, requests)
+	if errors.Is(err, compiler.ErrNotCached) && len(tunables) > 0 {
+		err = fmt.Errorf("%w, or tune it if it has a tune section", err)
+	}
+	return exported, err
 }
 
 func (s *session) export(ctx context.Context, path string, requests []compiler.Request) (printable, error) {

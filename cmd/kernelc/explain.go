@@ -8,6 +8,8 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/app/manifest"
+	"github.com/kernelc/kernelc/internal/tuning/record"
 )
 
 func (a *app) explainCommand() *cobra.Command {
@@ -17,7 +19,8 @@ func (a *app) explainCommand() *cobra.Command {
 		Short: "Say whether a compile would hit the cache, and if not, what changed",
 		Long: `Say whether the same compile command would hit the cache, and if not, what changed
 since the nearest entry. Nothing is compiled or written. A miss also exits with 0.
-For a manifest, named *.yaml, *.yml or *.json, it answers for each kernel.`,
+For a manifest, named *.yaml, *.yml or *.json, it answers for each kernel,
+and for one with a tune section, says whether tune would search again.`,
 		Example: "  kernelc explain gemm.cu --arch sm_90 -D TILE=32",
 	}
 	f.addTo(cmd)
@@ -27,7 +30,10 @@ For a manifest, named *.yaml, *.yml or *.json, it answers for each kernel.`,
 		requests := []compiler.Request{req}
 		if isManifest(req.File) && s.failure == nil {
 			f.Options = req.Options
-			requests, s.failure = s.expandTargets([]string{req.File}, f.Overrides)
+			var tunables []*manifest.Tunable
+			if tunables, requests, s.failure = s.splitTargets([]string{req.File}, f.Overrides); len(tunables) > 0 {
+				s.fail(s.explainTuning(ctx, tunables, f.json))
+			}
 		}
 		for _, req := range requests {
 			s.fail(s.explain(ctx, req, f.json))
@@ -48,6 +54,9 @@ type explanationJSON struct {
 	Version      string            `json:"version,omitempty"`
 	Changes      []compiler.Change `json:"changes"`
 	placeJSON
+	// These are set for a kernel with a tune section.
+	Model   string         `json:"model,omitempty"`
+	Problem record.Problem `json:"problem,omitempty"`
 }
 
 func (s *session) explain(ctx context.Context, req compiler.Request, json bool) error {
@@ -83,6 +92,42 @@ func (s *session) explain(ctx context.Context, req compiler.Request, json bool) 
 	}
 	for _, change := range e.Changes {
 		s.printf("  %s\n", change)
+	}
+	return nil
+}
+
+// explainTuning says for each kernel and problem whether `kernelc tune` would search.
+func (s *session) explainTuning(ctx context.Context, tunables []*manifest.Tunable, json bool) error {
+	gpu, _, err := s.ownGPU()
+	if err != nil {
+		return err
+	}
+	list, err := tuningsOf(tunables, gpu, new(tuneFlags))
+	if err != nil {
+		return err
+	}
+	for _, t := range list {
+		e, err := t.Explain(ctx, s.compiler)
+		if err != nil {
+			return err
+		}
+		space, hit := t.Question.Space, len(e.Changes) == 0
+		switch {
+		case json:
+			err = s.printJSON(explanationJSON{
+				Name: nameOf(space.Base), Arch: gpu.Arch, Hit: hit, Changes: listOf(e.Changes), placeJSON: s.place(), Model: gpu.Model, Problem: space.Problem,
+			})
+		case hit:
+			s.printf("tuned: %s: %s\n", t.subject(), e.Choice.Winner.Variant)
+		default:
+			s.printf("not tuned: %s\n", t.subject())
+			for _, change := range e.Changes {
+				s.printf("  %s\n", change)
+			}
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }

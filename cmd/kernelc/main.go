@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/tuning/isolated"
 )
 
 const (
@@ -63,6 +64,11 @@ type app struct {
 func (a *app) run(ctx context.Context) exitStatus {
 	if len(a.args) > 0 && a.args[0] == "nvcc" {
 		return a.nvcc(ctx, a.args[1:])
+	}
+	if len(a.args) == 1 && a.args[0] == measureCommand {
+		err := isolated.Serve(context.WithoutCancel(ctx))
+		a.printError(err)
+		return statusOf(err)
 	}
 	err := a.rootCommand().ExecuteContext(ctx)
 	err = orSignal(ctx, cmp.Or(err, a.flush()))

@@ -46,6 +46,12 @@ func TestScripts(t *testing.T) {
 			"gpus": func(ts *testscript.TestScript, _ bool, archs []string) {
 				useDriver(t, ts, fakecuda.Config{Archs: archs})
 			},
+			"tunable": func(ts *testscript.TestScript, _ bool, archs []string) {
+				for _, name := range []string{"tunable.cu", "tunable.h"} {
+					testenv.WriteFile(t, ts.MkAbs(name), ts.ReadFile(testenv.Testdata(name)))
+				}
+				useDriver(t, ts, fakecuda.Config{Archs: archs, ExactClock: true}).Emulate(t, ts.ReadFile("tunable.cu"), "add")
+			},
 			"cuda11": func(ts *testscript.TestScript, _ bool, _ []string) { useDriver(t, ts, fakecuda.Config{Version: 11080}) },
 		},
 	})
@@ -76,9 +82,11 @@ func cmdCapture(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 // useDriver gives the commands that follow a stand-in driver.
-func useDriver(t *testing.T, ts *testscript.TestScript, cfg fakecuda.Config) {
-	for _, pair := range fakecuda.New(t, cfg).Env() {
+func useDriver(t *testing.T, ts *testscript.TestScript, cfg fakecuda.Config) *fakecuda.Driver {
+	driver := fakecuda.New(t, cfg)
+	for _, pair := range driver.Env() {
 		name, value, _ := strings.Cut(pair, "=")
 		ts.Setenv(name, value)
 	}
+	return driver
 }

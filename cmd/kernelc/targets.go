@@ -15,35 +15,58 @@ import (
 // expandTargets returns the distinct requests that manifests, sources and
 // directories of sources stand for.
 func (s *session) expandTargets(targets []string, o manifest.Overrides) ([]compiler.Request, error) {
-	requests := []compiler.Request{}
+	return s.expandWith(manifest.Load, targets, o)
+}
+
+// splitTargets is expandTargets, but leaves the kernels that have a tune section unexpanded.
+func (s *session) splitTargets(targets []string, o manifest.Overrides) (tunables []*manifest.Tunable, _ []compiler.Request, _ error) {
+	requests, err := s.expandWith(func(path string, o manifest.Overrides) ([]compiler.Request, error) {
+		found, others, err := manifest.LoadTunable(path, o)
+		tunables = append(tunables, found...)
+		return others, err
+	}, targets, o)
+	return tunables, requests, err
+}
+
+type manifestLoader func(path string, o manifest.Overrides) ([]compiler.Request, error)
+
+func (s *session) expandWith(load manifestLoader, targets []string, o manifest.Overrides) ([]compiler.Request, error) {
+	var all []compiler.Request
 	for _, target := range targets {
-		found, err := expandTarget(target, o)
+		found, err := expandTarget(load, target, o)
 		if err != nil {
 			return nil, errs.Invalid(err)
 		}
-		for _, req := range found {
-			archs := []string{req.Arch}
-			if lacksArch(req) {
-				if archs, err = s.defaultArchs(req.Emit); err != nil {
-					return nil, err
-				}
+		all = append(all, found...)
+	}
+	return s.withArchs(all)
+}
+
+// withArchs gives the requests that name no target those of this node's GPUs.
+func (s *session) withArchs(found []compiler.Request) (_ []compiler.Request, err error) {
+	requests := []compiler.Request{}
+	for _, req := range found {
+		archs := []string{req.Arch}
+		if lacksArch(req) {
+			if archs, err = s.defaultArchs(req.Emit); err != nil {
+				return nil, err
 			}
-			for _, req.Arch = range archs {
-				requests = append(requests, req)
-			}
+		}
+		for _, req.Arch = range archs {
+			requests = append(requests, req)
 		}
 	}
 	return manifest.Distinct(requests), nil
 }
 
-func expandTarget(target string, o manifest.Overrides) ([]compiler.Request, error) {
+func expandTarget(load manifestLoader, target string, o manifest.Overrides) ([]compiler.Request, error) {
 	if info, err := os.Stat(target); err == nil && info.IsDir() {
 		return expandDir(target, o)
 	}
 	if hasExtension(target, ".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx") {
 		return manifest.Source(target, o), nil
 	}
-	return manifest.Load(target, o)
+	return load(target, o)
 }
 
 // expandDir takes every .cu file below dir, but for hidden ones.

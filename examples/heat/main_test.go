@@ -72,7 +72,7 @@ func TestRanksOnMixedGPUsGetTheRightNumbers(t *testing.T) {
 	r := run(mpitest.Job{Ranks: 4}, "-backend=nvrtc")
 	require.Zero(t, r.ExitCode, r)
 	assert.Contains(t, r.Stdout, "compiles: 4 ")
-	assert.Regexp(t, `(?m)^2 +diffuse.cu +sm_90 .*2: Stand-in 2\n3 +ignite.cu +sm_80 .*0: Stand-in 0$`, r.Stdout)
+	assert.Regexp(t, `(?m)^2 +diffuse.cu +sm_90 .*2: Stand-in sm_90\n3 +ignite.cu +sm_80 .*0: Stand-in sm_80$`, r.Stdout)
 	assert.Contains(t, r.Stdout, "correct: 15 steps")
 
 	r = run(mpitest.Job{Ranks: 4}, "-backend=nvrtc", "-exclusive")

@@ -6,8 +6,8 @@ dir=${1:?usage: $0 DIR}
 mkdir -p "$dir"
 CGO_CFLAGS='-O2 -Wno-deprecated-declarations' go build -ldflags='-s -w' -o "$dir/" ./cmd/kernelc
 export CGO_ENABLED=0
-go test -c -ldflags='-s -w' -o "$dir/" ./launch ./gpuarray ./gpujob ./gpumpi
-go build -ldflags='-s -w' -o "$dir/" ./bench/algorithms ./bench/gpu ./bench/gpumpi/... ./examples/...
+go test -c -ldflags='-s -w' -o "$dir/" ./launch ./gpuarray ./gpujob ./gpumpi ./tune
+go build -ldflags='-s -w' -o "$dir/" ./bench/algorithms ./bench/gpu ./bench/gpumpi/... ./bench/tune ./examples/...
 
 mpi=$(realpath .tools/openmpi5)
 cuda=$(echo .tools/cuda13/targets/*)

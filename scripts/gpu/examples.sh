@@ -20,6 +20,7 @@ step "$dir/saxpy"
 step "$dir/chunks"
 step "$dir/cublas"
 step "$dir/tma"
+step "$dir/transpose"
 step "$dir/cg"
 # shellcheck disable=SC2086
 step ${MPIRUN:-mpirun} -n 4 "$dir/cg"

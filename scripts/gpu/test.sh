@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the tests of launch, gpuarray and gpujob on a real GPU and, beside them, the generated
+# Runs the tests of launch, gpuarray, gpujob and tune on a real GPU and, beside them, the generated
 # kernels under compute-sanitizer. Needs nvcc, gcc, mpirun and compute-sanitizer on the PATH.
 # Usage, from the repository's root: scripts/gpu/test.sh DIR, where DIR is build.sh's.
 set -u
@@ -25,6 +25,8 @@ step() {
 # These fill the GPU's memory, so they run alone.
 step "$dir/launch.test" -test.v -test.run '^Test/gpu'
 step "$dir/gpuarray.test" -test.v -test.run Huge
+# This one times kernels.
+step "$dir/tune.test" -test.v -test.run RealGPU
 step "$dir/gpuarray.test" -test.v -test.run '^Test/gpu' -test.skip "AJobCompiles|Huge|CuRAND|TurnsToNVCC|$algorithms" &
 step "$dir/gpuarray.test" -test.v -test.run "$algorithms/gpu" &
 step "$dir/gpujob.test" -test.v -test.run '^Test(AJobCompiles|WithoutALauncher|ARankThatFails)/gpu' &

@@ -14,12 +14,11 @@ import (
 	"github.com/kernelc/kernelc/internal/app/document"
 )
 
-func expand(kernels []kernel, o Overrides) ([]compiler.Request, error) {
+func expand(kernels []kernel) ([]compiler.Request, error) {
 	var total budget
 	for i := range kernels {
 		k := &kernels[i]
-		k.override(o)
-		if len(k.where) > 0 {
+		if len(k.where) > 0 || k.tune != nil {
 			continue // Only trying its variants tells how many there are.
 		}
 		if err := total.charge(k, k.variants()); err != nil {
@@ -28,11 +27,15 @@ func expand(kernels []kernel, o Overrides) ([]compiler.Request, error) {
 	}
 	var requests []compiler.Request
 	for _, k := range kernels {
-		if len(k.where) == 0 {
+		if len(k.where) == 0 && k.tune == nil {
 			requests = append(requests, k.requests()...)
 			continue
 		}
-		kept, err := k.filtered(&total)
+		list := k.filtered
+		if k.tune != nil {
+			list = k.tunedRequests
+		}
+		kept, err := list(&total)
 		if err != nil {
 			return nil, err
 		}
@@ -77,7 +80,7 @@ func (b *budget) charge(k *kernel, variants int64) error {
 func (k *kernel) variants() int64 {
 	n := int64(len(k.targets()))
 	for _, d := range k.defines {
-		n = min(n*int64(len(d.choices)), maxRequests+1)
+		n = min(n*int64(len(d.Choices)), maxRequests+1)
 	}
 	return n
 }
@@ -92,7 +95,7 @@ func (k *kernel) size() int64 {
 		}
 	}
 	for _, d := range k.defines {
-		n += overhead + len(d.choices[0])
+		n += overhead + len(d.Choices[0])
 	}
 	for path, text := range k.headers {
 		n += overhead + len(path) + len(text)
@@ -135,8 +138,8 @@ func (k *kernel) combination(variant int) []string {
 	}
 	defines := make([]string, len(k.defines))
 	for i, d := range slices.Backward(k.defines) {
-		defines[i] = d.choices[variant%len(d.choices)]
-		variant /= len(d.choices)
+		defines[i] = d.Choices[variant%len(d.Choices)]
+		variant /= len(d.Choices)
 	}
 	return defines
 }

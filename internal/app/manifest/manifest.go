@@ -5,12 +5,14 @@
 //
 //	manifest = { version?: 1, common, kernels: list(kernel | text) }
 //	kernel   = { common, file: text | source: text, name?: text, dir?: text,
-//	             embed?: text, headers?: { path: text }, inherit?: true | false }
+//	             embed?: text, headers?: { path: text }, inherit?: true | false, tune?: tune }
 //	common   = arch?: list(text), backend?: text, emit?: text, include?: list(text),
 //	           options?: list(text), names?: list(text), where?: list(expression),
 //	           defines?: { name: list(text | nothing) } | list(text)
 //	list(x)  = [x, ...] | x
 //	text     = a value as typed | { base64: bytes that YAML and JSON cannot hold }
+//
+// tune.go has the grammar of a tune section.
 //
 // A manifest of more than maxFileSize bytes, or one that expands past maxRequests
 // or maxExpansion, is refused before anything is expanded.
@@ -50,6 +52,34 @@ type Overrides struct {
 // Load returns the distinct requests of a manifest, in its order. A request's
 // Arch is empty where neither the manifest nor o names one.
 func Load(path string, o Overrides) ([]compiler.Request, error) {
+	kernels, err := load(path, o)
+	if err != nil {
+		return nil, err
+	}
+	requests, err := expand(kernels)
+	return requests, inFile(path, err)
+}
+
+// LoadTunable is Load for those who have no use for the variants of a kernel with
+// a tune section, which may be too many to list. It returns such kernels apart.
+func LoadTunable(path string, o Overrides) (tunable []*Tunable, others []compiler.Request, _ error) {
+	kernels, err := load(path, o)
+	if err != nil {
+		return nil, nil, err
+	}
+	var plain []kernel
+	for _, k := range kernels {
+		if k.tune != nil {
+			tunable = append(tunable, &Tunable{path, k})
+		} else {
+			plain = append(plain, k)
+		}
+	}
+	others, err = expand(plain)
+	return tunable, others, inFile(path, err)
+}
+
+func load(path string, o Overrides) ([]kernel, error) {
 	text, err := document.ReadFile(path, maxFileSize)
 	if err != nil {
 		return nil, err
@@ -67,8 +97,8 @@ func Load(path string, o Overrides) ([]compiler.Request, error) {
 		return nil, err
 	}
 	o.Include = under(cwd, o.Include)
-	requests, err := read(text, dir, o)
-	return requests, inFile(path, err)
+	kernels, err := readKernels(text, dir, o)
+	return kernels, inFile(path, err)
 }
 
 // Source returns the requests for one source file, as if a manifest in the
@@ -80,15 +110,23 @@ func Source(path string, o Overrides) []compiler.Request {
 }
 
 func read(text, dir string, o Overrides) ([]compiler.Request, error) {
+	kernels, err := readKernels(text, dir, o)
+	if err != nil {
+		return nil, err
+	}
+	return expand(kernels)
+}
+
+func readKernels(text, dir string, o Overrides) ([]kernel, error) {
 	root, err := document.Parse(text)
 	if err != nil {
 		return nil, err
 	}
 	kernels, err := parse(root, dir)
-	if err != nil {
-		return nil, err
+	for i := range kernels {
+		kernels[i].override(o)
 	}
-	return expand(kernels, o)
+	return kernels, err
 }
 
 func inFile(path string, err error) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/kernelc/kernelc/internal/app/document"
 	"github.com/kernelc/kernelc/internal/base/expr"
 	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
+	"github.com/kernelc/kernelc/internal/tuning/variant"
 )
 
 // kernel is one item of a manifest, with all that it inherits.
@@ -19,6 +20,7 @@ type kernel struct {
 	line                    int
 	file, source, name, dir string
 	headers                 map[string]string
+	tune                    *tuneSection
 	embedded                fs.FS
 
 	archs                   []string
@@ -30,10 +32,7 @@ type kernel struct {
 }
 
 // define is one macro with the values that it takes, each as NAME or NAME=VALUE.
-type define struct {
-	name    string
-	choices []string
-}
+type define = variant.Define
 
 func commonKeys() []string {
 	return []string{"arch", "backend", "emit", "include", "defines", "options", "names", "where"}
@@ -102,7 +101,7 @@ func parseKernel(item *document.Node, defaults kernel, dir string) (kernel, erro
 			return kernel{}, document.Errorf(item.Line, "a kernel is a mapping or a file name, not %s", item.Kind)
 		}
 		var err error
-		if r.values, err = item.Keyed(append([]string{"file", "source", "name", "dir", "embed", "headers", "inherit"}, commonKeys()...)); err != nil {
+		if r.values, err = item.Keyed(append([]string{"file", "source", "name", "dir", "embed", "headers", "inherit", "tune"}, commonKeys()...)); err != nil {
 			return kernel{}, err
 		}
 	}
@@ -110,7 +109,7 @@ func parseKernel(item *document.Node, defaults kernel, dir string) (kernel, erro
 	k.line = item.Line
 	k.file, k.source, k.name = r.text("file"), r.text("source"), r.text("name")
 	k.dir = join(dir, r.text("dir"))
-	k.headers = r.headers()
+	k.headers, k.tune = r.headers(), r.tune(k.dir)
 	if root := r.text("embed"); root != "" {
 		root = join(k.dir, root)
 		if info, err := os.Stat(root); err != nil || !info.IsDir() {
@@ -182,9 +181,9 @@ func withoutArch(options []string) []string {
 func redefine(base, newer []define) []define {
 	named := make(map[string]bool, len(newer))
 	for _, d := range newer {
-		named[d.name] = true
+		named[d.Name] = true
 	}
-	kept := slices.DeleteFunc(slices.Clone(base), func(d define) bool { return named[d.name] })
+	kept := slices.DeleteFunc(slices.Clone(base), func(d define) bool { return named[d.Name] })
 	return append(kept, newer...)
 }
 
@@ -193,7 +192,7 @@ func fixed(texts []string) []define {
 	var defines []define
 	for _, text := range texts {
 		name, _, _ := strings.Cut(text, "=")
-		defines = append(defines, define{name, []string{text}})
+		defines = append(defines, define{Name: name, Choices: []string{text}})
 	}
 	return defines
 }

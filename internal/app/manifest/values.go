@@ -174,15 +174,15 @@ func (r *reader) defines() []define {
 }
 
 func (r *reader) define(f document.Field) define {
-	d := define{name: f.Key}
+	d := define{Name: f.Key}
 	for _, value := range r.whole(f.Key, f.Value) {
 		if value.Kind == document.Empty {
-			d.choices = append(d.choices, f.Key)
+			d.Choices = append(d.Choices, f.Key)
 		} else {
-			d.choices = append(d.choices, f.Key+"="+r.scalar(f.Key, value))
+			d.Choices = append(d.Choices, f.Key+"="+r.scalar(f.Key, value))
 		}
 	}
-	if len(d.choices) == 0 {
+	if len(d.Choices) == 0 {
 		r.fail(f.Value, "%s has an empty list, which leaves no variant to compile; give it a value", f.Key)
 	}
 	return d

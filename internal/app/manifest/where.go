@@ -28,24 +28,11 @@ func (r *reader) expressions(key string) []expr.Source {
 	return list
 }
 
-// axis returns the values that the preprocessor sees: a bare -DFAST is 1.
-func (d define) axis() space.Axis {
-	axis := space.Axis{Name: d.name}
-	for _, choice := range d.choices {
-		_, value, given := strings.Cut(choice, "=")
-		if !given {
-			value = "1"
-		}
-		axis.Values = append(axis.Values, value)
-	}
-	return axis
-}
-
 // filtered returns the requests of the variants for which where holds, and charges them to b.
 func (k *kernel) filtered(b *budget) ([]compiler.Request, error) {
 	axes := make([]space.Axis, len(k.defines))
 	for i, d := range k.defines {
-		axes[i] = d.axis()
+		axes[i] = d.Axis()
 	}
 	s, err := space.New(axes, k.where)
 	if err != nil {
@@ -60,7 +47,7 @@ func (k *kernel) filtered(b *budget) ([]compiler.Request, error) {
 		for _, point := range points {
 			var defines []string
 			for i, d := range k.defines {
-				defines = append(defines, d.choices[point[i]])
+				defines = append(defines, d.Choices[point[i]])
 			}
 			requests = append(requests, k.request(arch, defines))
 		}

@@ -56,6 +56,16 @@ const (
 // Survey describes the node.
 func Survey() (*Machine, error) { return query(true) }
 
+// Model returns the name and the architecture that all of the node's GPUs share, if
+// CUDA would show a process with the environment env one of them, and would call it that.
+func Model(env []string) (name, arch string, err error) {
+	m, err := query(false)
+	if err != nil {
+		return "", "", err
+	}
+	return m.model(env)
+}
+
 // Archs returns the architectures of the GPUs that CUDA would show a process
 // with the environment env, by ordinal. Where there are none, or only CUDA can
 // tell, it fails; ask the driver then.

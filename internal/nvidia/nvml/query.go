@@ -68,6 +68,7 @@ func identify(device nvml.Device) (GPU, nvml.Return) {
 		return GPU{}, status
 	}
 	gpu := GPU{Arch: fmt.Sprintf("sm_%d%d", major, minor)}
+	gpu.Name, _ = device.GetName()
 	gpu.UUID, _ = device.GetUUID()
 	if mode, _, status := device.GetMigMode(); status == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
 		slots, _ := device.GetMaxMigDeviceCount()
@@ -82,7 +83,6 @@ func identify(device nvml.Device) (GPU, nvml.Return) {
 }
 
 func (g *GPU) addDetails(device nvml.Device) {
-	g.Name, _ = device.GetName()
 	memory, _ := device.GetMemoryInfo()
 	g.Memory = memory.Total
 	mode, _ := device.GetComputeMode()

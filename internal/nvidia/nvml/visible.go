@@ -47,6 +47,16 @@ func (m *Machine) visibleArchs(env []string) ([]string, error) {
 	return archs, nil
 }
 
+func (m *Machine) model(env []string) (name, arch string, err error) {
+	if _, err := m.visibleArchs(env); err != nil {
+		return "", "", err
+	}
+	if slices.ContainsFunc(m.GPUs, func(g GPU) bool { return g.Name != m.GPUs[0].Name || len(g.MIG) > 0 }) {
+		return "", "", errAskCUDA
+	}
+	return m.GPUs[0].Name, m.GPUs[0].Arch, nil
+}
+
 // find returns the GPU that an ordinal, or a unique start of its or an instance's UUID, names.
 func (m *Machine) find(name string) (gpu *GPU, byNumber bool) {
 	name = strings.TrimSpace(name)

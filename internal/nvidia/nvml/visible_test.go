@@ -61,3 +61,14 @@ func TestArchsAgreeWithTheDriver(t *testing.T) {
 		assert.Equal(t, device.Arch, archs[i])
 	}
 }
+
+func TestTheModelIsLeftToCUDAUnlessAllGPUsShareIt(t *testing.T) {
+	h100, h200 := GPU{Name: "H100", Arch: "sm_90"}, GPU{Name: "H200", Arch: "sm_90"}
+	name, arch, err := (&Machine{GPUs: []GPU{h200, h200}}).model(nil)
+	require.NoError(t, err)
+	assert.Equal(t, "H200 sm_90", name+" "+arch)
+	for _, gpus := range [][]GPU{nil, {h100, h200}, {{Name: "H100", Arch: "sm_90", MIG: []string{"MIG-a"}}}} {
+		_, _, err := (&Machine{GPUs: gpus}).model(nil)
+		assert.Error(t, err, gpus)
+	}
+}

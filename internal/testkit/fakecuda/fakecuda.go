@@ -47,6 +47,7 @@ type Config struct {
 	Memory     int      // bytes of each device; by default 4 GiB
 	MIG        bool     // the devices are MIG instances
 	HostAccess bool     // the host may touch device memory, as a CUDA-aware MPI seems to
+	ExactClock bool     // events count only the time that emulated threads pass to __nanosleep
 }
 
 // A Driver is one copy of the library, with state of its own.
@@ -72,9 +73,9 @@ func NewIn(t testing.TB, dir string, cfg Config) *Driver {
 	d := &Driver{Path: filepath.Join(dir, soname)}
 	testenv.WriteFile(t, d.Path, string(build(t, "", args...)))
 	number := map[bool]int{true: 1}
-	testenv.WriteFile(t, filepath.Join(dir, "settings"), fmt.Sprintf("archs=%s\nversion=%d\nmemory=%d\nmig=%d\nhostaccess=%d\n",
+	testenv.WriteFile(t, filepath.Join(dir, "settings"), fmt.Sprintf("archs=%s\nversion=%d\nmemory=%d\nmig=%d\nhostaccess=%d\nexactclock=%d\n",
 		strings.ReplaceAll(cmp.Or(strings.Join(cfg.Archs, " "), "90"), "sm_", ""),
-		version, cmp.Or(cfg.Memory, 4<<30), number[cfg.MIG], number[cfg.HostAccess]))
+		version, cmp.Or(cfg.Memory, 4<<30), number[cfg.MIG], number[cfg.HostAccess], number[cfg.ExactClock]))
 	return d
 }
 

@@ -187,3 +187,18 @@ func (s *Space) Sample(random *rand.Rand) (Point, error) {
 	}
 	return nil, nil
 }
+
+// Samples returns up to n random points, the same ones on every call.
+func (s *Space) Samples(n int) (points []Point, _ error) {
+	random := rand.New(rand.NewPCG(0, 0))
+	for range n {
+		p, err := s.Sample(random)
+		if err != nil {
+			return nil, err
+		}
+		if p != nil {
+			points = append(points, p)
+		}
+	}
+	return points, nil
+}

@@ -7,6 +7,7 @@
 struct counts counts;
 __thread CUcontext current;
 bool stalled;
+double slept_ms;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct CUctx_st devices[MAX_DEVICES];
@@ -148,7 +149,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice d) {
   ENTER_DEVICE(d);
-  snprintf(name, size, "Stand-in %d", visible[d]->index);
+  snprintf(name, size, "Stand-in sm_%d", visible[d]->sm);
   return CUDA_SUCCESS;
 }
 
@@ -183,6 +184,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = visible[d]->sm % 10; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = MAX_SHARED; break;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 16 << 10; break;
     default: return CUDA_ERROR_INVALID_VALUE;
   }
   return CUDA_SUCCESS;

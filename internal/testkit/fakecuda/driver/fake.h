@@ -61,6 +61,7 @@ extern struct counts {
 
 extern __thread CUcontext current;
 extern bool stalled;
+extern double slept_ms; // by all kernels so far
 
 const char *setting(const char *name);
 const char *home(void);

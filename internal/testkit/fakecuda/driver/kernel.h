@@ -8,5 +8,6 @@ struct fake_kernel {
   void *function;
   // run returns nonzero if the kernel trapped.
   int (*run)(const struct fake_kernel *, const unsigned grid[3], const unsigned block[3], const char *args);
+  size_t *slept; // the nanoseconds that the latest run passed to __nanosleep
   size_t count, offset[FAKE_MAX_PARAMS], size[FAKE_MAX_PARAMS];
 };

@@ -161,7 +161,9 @@ static CUresult run_launch(struct op *op) {
   struct launch *l = op->owned;
   const struct fake_kernel *k = l->function->kernel;
   CHECK(!l->function->module->handle.destroyed, INVALID_PC);
-  return k->run(k, l->grid, l->block, l->args) ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
+  CHECK(!k->run(k, l->grid, l->block, l->args), LAUNCH_FAILED);
+  slept_ms += *k->slept / 1e6;
+  return CUDA_SUCCESS;
 }
 
 static CUresult check_shape(const CUlaunchConfig *c, CUfunction f) {

@@ -158,7 +158,7 @@ CUresult cuEventDestroy(CUevent e) {
 static CUresult run_record(struct op *op) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
-  ((CUevent)op->dst)->reached_ms = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+  ((CUevent)op->dst)->reached_ms = atoi(setting("exactclock")) ? slept_ms : now.tv_sec * 1e3 + now.tv_nsec / 1e6;
   return CUDA_SUCCESS;
 }
 

@@ -29,6 +29,7 @@ static Thread threads[1024];
 alignas(16) static char stacks[1024][64 << 10];
 static jmp_buf scheduler, abandon;
 static unsigned size, self;
+static size_t slept;
 static bool switching;
 static void (*body)(const fake_kernel *, const char *);
 static const fake_kernel *kernel;
@@ -85,6 +86,7 @@ static int run(const unsigned *grid, const unsigned *block) {
   gridDim = {grid[0], grid[1], grid[2]};
   blockDim = {block[0], block[1], block[2]};
   size = block[0] * block[1] * block[2];
+  slept = 0;
   if (_setjmp(abandon)) return 1;
   for (blockIdx.z = 0; blockIdx.z < gridDim.z; blockIdx.z++)
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
@@ -108,7 +110,7 @@ template <class... A> struct Signature {
 };
 
 template <class... A> static fake_kernel describe(void (*function)(A...)) {
-  fake_kernel k = {(void *)function, Signature<A...>::template launch<__integer_pack(sizeof...(A))...>};
+  fake_kernel k = {(void *)function, Signature<A...>::template launch<__integer_pack(sizeof...(A))...>, &slept};
   size_t end = 0;
   ((k.offset[k.count] = (end + alignof(A) - 1) / alignof(A) * alignof(A), k.size[k.count] = sizeof(A),
     end = k.offset[k.count++] + sizeof(A)), ...);
@@ -118,6 +120,7 @@ template <class... A> static fake_kernel describe(void (*function)(A...)) {
 } // namespace fake
 
 static void __trap() { fake::trap(); }
+static void __nanosleep(unsigned ns) { fake::slept += ns; }
 static void __syncthreads() { fake::barrier(); }
 
 static unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
