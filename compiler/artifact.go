@@ -2,6 +2,7 @@ package compiler
 
 import (
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/core/store"
 )
 
@@ -42,6 +43,11 @@ type Artifact struct {
 	// HoldsPaths reports that Image may depend on where its source and headers
 	// lie, as with -lineinfo or assert. It is then not served to a moved tree.
 	HoldsPaths bool
+	// NamesSource is for a source given as text and compiled with debug information. It reports
+	// that the code, too, may hold the source's name, as with __FILE__ or assert.
+	NamesSource bool
+	// Headers lists those of an Object, for a build tool. It is nil if the compile could not be watched.
+	Headers []cuda.Header
 }
 
 // A Kernel describes what one kernel of an image takes and uses. Sizes are in bytes.

@@ -66,7 +66,7 @@ func newArtifact(p *plan.Plan, found store.Result) *Artifact {
 func artifactOf(e *entry.Entry, name, origin string) *Artifact {
 	return &Artifact{
 		Name: name, Arch: e.Arch, Format: e.Format, Backend: Backend(e.Backend), Version: e.Version, Key: e.Key, Origin: Origin(origin),
-		Image: e.Image, Symbols: e.Symbols, Log: e.Log, HoldsPaths: e.HoldsPaths,
+		Image: e.Image, Symbols: e.Symbols, Log: e.Log, HoldsPaths: e.HoldsPaths, NamesSource: e.NamesSource, Headers: e.UnpackHeaders(),
 		Kernels: convert(e.Kernels, func(k entry.Kernel) Kernel { return Kernel(k) }),
 	}
 }

@@ -31,11 +31,12 @@ func Backends() []Backend {
 // Format is the kind of image that a compile produces. The zero value is Cubin.
 type Format = cuda.Format
 
-// The formats. Only nvcc produces Preprocessed.
+// The formats. Only nvcc produces Preprocessed, and Object, which is host code with a fatbin in it.
 const (
 	Cubin        = cuda.Cubin
 	PTX          = cuda.PTX
 	Fatbin       = cuda.Fatbin
+	Object       = cuda.Object
 	LTOIR        = cuda.LTOIR
 	Preprocessed = cuda.Preprocessed
 )
@@ -54,7 +55,7 @@ type Request struct {
 	Dir string
 
 	// Arch is the target, as in sm_90, 90, 9.0, compute_90 or sm_90a. A Fatbin
-	// takes several, separated by commas.
+	// or an Object takes several, separated by commas.
 	Arch string
 	// Backend chooses the compiler.
 	Backend Backend

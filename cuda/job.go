@@ -6,14 +6,18 @@ package cuda
 // Format is the kind of image that a compile produces.
 type Format string
 
-// The formats. Only nvcc produces Preprocessed.
+// The formats. Only nvcc produces Preprocessed, and Object, which is host code with a fatbin in it.
 const (
 	Cubin        Format = "cubin"
 	PTX          Format = "ptx"
 	Fatbin       Format = "fatbin"
 	LTOIR        Format = "ltoir"
 	Preprocessed Format = "preprocessed"
+	Object       Format = "object"
 )
+
+// HoldsSeveralArchs reports whether one image can be for several architectures.
+func (f Format) HoldsSeveralArchs() bool { return f == Fatbin || f == Object }
 
 // Job describes one compile. Every string reaches the compiler as typed: none
 // is split at commas or shown to a shell.
@@ -45,7 +49,7 @@ type Job struct {
 	// Names are expressions such as "ns::gemm<float, 128>" to instantiate.
 	Names []string
 
-	// Archs are targets as ParseArch gives them. Only Fatbin takes several.
+	// Archs are targets as ParseArch gives them. Only Fatbin and Object take several.
 	Archs  []string
 	Format Format
 	// CPUs, if set, are where child processes should run.
@@ -73,6 +77,8 @@ type Output struct {
 	// of where its lines of code stood. AsksPosition says that the code can tell.
 	Layout       map[string][32]byte
 	AsksPosition bool
+	// With Includes, Headers lists those of an Object, as nvcc -MD would.
+	Headers []Header
 	// Spills holds, by symbol, the functions that spill registers.
 	Spills map[string]Spill
 }
@@ -86,6 +92,13 @@ type Include struct {
 	Name     string
 	// Quoted tells "name" from <name>, and Next marks #include_next.
 	Quoted, Next bool
+}
+
+// A Header is a file that was included, as the preprocessor spelled it.
+type Header struct {
+	Path string
+	// System says that it was found in a system directory, so that nvcc -MMD leaves it out.
+	System bool
 }
 
 // Spill counts the bytes of registers that a function moves to and from local memory.

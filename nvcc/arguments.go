@@ -169,18 +169,28 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 			a.addHost("-fmacro-prefix-map=./=") // -include puts this before __FILE__
 		}
 	}
-	if err := a.addMacros(w, slices.Concat(groups["-U"], groups["-D"], pairs("-D", job.Defines...))); err != nil {
+	macros := slices.Concat(groups["-U"], groups["-D"], pairs("-D", job.Defines...))
+	preIncludes := slices.Concat(groups["-include"], pairs("-include", forced...))
+	if job.Format == cuda.Object {
+		if err := a.addForObject(w, append(macros, preIncludes...)); err != nil {
+			return nil, err
+		}
+		macros, preIncludes = nil, nil
+	}
+	if err := a.addMacros(w, macros); err != nil {
 		return nil, scratchError(w.root, err)
 	}
 	a.addGroup(append(pairs("-I", include...), groups["-I"]...))
 	a.addGroup(append(pairs("-isystem", job.SystemInclude...), groups["-isystem"]...))
-	a.addGroup(append(groups["-include"], pairs("-include", forced...)...))
+	a.addGroup(preIncludes)
 
 	// nvcc's own -MD preprocesses a second time, and only for one architecture.
 	// The host compiler's leaves a list beside each kept file.
 	a.addHost("-MD", "-MT", "image")
 	a.add("--keep", "--keep-dir", w.root)
-	if _, system := SearchDirs(env); t.GCC && len(job.SystemInclude)+len(system) > 0 {
+	_, system := SearchDirs(env)
+	w.keepsLinks = t.GCC && len(job.SystemInclude)+len(system) > 0
+	if w.keepsLinks {
 		a.addHost("-fno-canonical-system-headers") // or the list hides the links on the way
 	}
 	if !w.direct {
@@ -226,6 +236,8 @@ func (a *arguments) addTarget(t *Toolchain, w *workspace) {
 		return
 	case job.Format == cuda.Preprocessed:
 		a.add("-E")
+	case job.Format == cuda.Object:
+		a.add("-c")
 	case job.Format == cuda.LTOIR:
 		a.add("-ltoir", "-dlto")
 	default:
@@ -233,7 +245,7 @@ func (a *arguments) addTarget(t *Toolchain, w *workspace) {
 	}
 	// With -arch=sm_90a, nvcc also puts PTX for plain sm_90 into a fatbin, and
 	// fails on the very instructions that sm_90a was chosen for.
-	specific := job.Format == cuda.Fatbin && !w.watching && strings.TrimRight(first, "af") != first
+	specific := job.Format.HoldsSeveralArchs() && (!w.watching || w.severalPasses()) && strings.TrimRight(first, "af") != first
 	switch {
 	case generatesFor(w.options, virtual(first), first):
 	case w.options.Has("gpu-code"):
@@ -272,12 +284,18 @@ func generatesFor(options cmdline.List, archs ...string) bool {
 // exports nothing, after the time and its own process ID. Only
 // a seed prevents that, in the releases that take one.
 func (a *arguments) addDisguise(t *Toolchain, w *workspace) {
-	name := "kernelc-" + w.plainName()
-	a.add("-Xcicc", "--orig_src_file_name,"+name+",--orig_src_path_name,"+name)
+	name, frontEnd := "kernelc-"+w.plainName(), "-Xcicc"
+	if w.job.SourcePath != "" && strings.Contains(w.job.Name, "/") { // it stands for a file, and gets that file's names
+		name = w.plainName()
+	}
+	if w.job.Format == cuda.Object { // host and device code must agree on the names
+		frontEnd = "-Xcudafe"
+	}
+	a.add(frontEnd, "--orig_src_file_name,"+name+",--orig_src_path_name,"+name)
 	if t.has("frandom-seed") && !w.options.Has("frandom-seed") {
 		// Units that are linked together need different seeds.
 		sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", w.job.Source, w.job.Defines, w.job.Names))
-		a.add("-Xcicc", fmt.Sprint("--frandom-seed,", binary.BigEndian.Uint32(sum[:])>>1))
+		a.add(frontEnd, fmt.Sprint("--frandom-seed,", binary.BigEndian.Uint32(sum[:])>>1))
 	}
 	a.addHost("-Wno-builtin-macro-redefined", "-D__BASE_FILE__="+cString(w.name()))
 }

@@ -99,14 +99,16 @@ func (t *Toolchain) whole(ctx context.Context, w *workspace) (*cuda.Output, erro
 func (t *Toolchain) check(job *cuda.Job) error {
 	name := (&workspace{job: job}).name()
 	switch {
-	case !slices.Contains([]cuda.Format{cuda.Cubin, cuda.PTX, cuda.Fatbin, cuda.LTOIR, cuda.Preprocessed}, job.Format):
+	case !slices.Contains([]cuda.Format{cuda.Cubin, cuda.PTX, cuda.Fatbin, cuda.LTOIR, cuda.Preprocessed, cuda.Object}, job.Format):
 		return refuse(name, fmt.Sprintf("nvcc has no format %q", job.Format))
 	case len(job.Archs) == 0:
 		return refuse(name, "no architecture was named")
-	case len(job.Archs) > 1 && job.Format != cuda.Fatbin:
-		return refuse(name, "only a fatbin holds several architectures")
+	case len(job.Archs) > 1 && !job.Format.HoldsSeveralArchs():
+		return refuse(name, "only a fatbin or an object holds several architectures")
 	case len(job.Names) > 0 && job.Format == cuda.Preprocessed:
 		return refuse(name, "names cannot be instantiated by preprocessing")
+	case len(job.Names) > 0 && job.Format == cuda.Object:
+		return refuse(name, "an object takes no names; instantiate them in its source")
 	}
 	for _, arch := range job.Archs {
 		if !slices.Contains(t.Archs, arch) {

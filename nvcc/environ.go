@@ -92,8 +92,12 @@ func SearchDirs(env []string) (plain, system []string) {
 	return split("CPATH"), split("CPLUS_INCLUDE_PATH")
 }
 
+// objectOption among the host options asks for the toolchain that makes objects.
+const objectOption = "-c"
+
 // HostOptions returns those of a job's options that change which programs run
-// or the system's include path. Resolve and Identify need them.
+// or the system's include path. Resolve and Identify need them. For the
+// toolchain of an Object, which has further programs, append "-c".
 func HostOptions(options []string) []string {
 	parsed, _ := cmdline.Parse(options) // Compile reports an incomplete option
 	return hostOptionsOf(parsed)
@@ -108,7 +112,7 @@ func hostOptionsOf(options cmdline.List) []string {
 
 // SearchKey returns all that Identify depends on besides the files that it
 // names, so that a caller can remember a Toolchain under it. PATH counts only
-// by the host compiler that it leads to. SearchKey starts no process.
+// by the host compiler and the assembler that it leads to. SearchKey starts no process.
 func SearchKey(path string, env, hostOptions []string) string {
 	env = Environ(env)
 	effects := []effect{choosing}
@@ -124,6 +128,10 @@ func SearchKey(path string, env, hostOptions []string) string {
 	}
 	host, _ = lookPath(host, envlist.Get(env, "PATH"))
 	flags := []string{envlist.Get(env, "NVCC_PREPEND_FLAGS"), envlist.Get(env, "NVCC_APPEND_FLAGS")}
+	if slices.Contains(hostOptions, objectOption) {
+		assembler, _ := lookPath(roleAssembler, envlist.Get(env, "PATH"))
+		flags = append(flags, assembler)
+	}
 	return strings.Join(slices.Concat([]string{path, host}, flags, withEffect(env, effects...), hostOptions), "\x00")
 }
 

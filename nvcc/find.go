@@ -22,9 +22,13 @@ const defaultToolkit = "/usr/local/cuda"
 // Otherwise Find looks in CUDA_HOME, CUDA_PATH, PATH, /usr/local/cuda, NVIDIA's
 // HPC SDK and pip's wheels, and its error matches ErrNotFound.
 //
-// It never returns kernelc itself under the name nvcc, and starts no process.
+// It never returns kernelc itself under the name nvcc, looks through the toolkits that
+// kernelc run sets up, and starts no process.
 func Find(path string, env []string) (string, error) {
 	callers := filepath.SplitList(envlist.Get(env, callersVariable))
+	if strings.Contains(path, "/") {
+		path = toolkit.BehindMirror(path)
+	}
 	if path != "" && !slices.Contains(callers, path) {
 		return findNamed(path, env, callers)
 	}
@@ -92,7 +96,10 @@ func findNamed(name string, env, callers []string) (string, error) {
 func findIn(dirs []string, name string, callers []string) string {
 	for _, dir := range dirs {
 		path := filepath.Join(dir, name)
-		if checkExecutable(path) == nil && !slices.Contains(callers, path) && !isKernelc(path) {
+		if checkExecutable(path) != nil {
+			continue
+		}
+		if path = toolkit.BehindMirror(path); !slices.Contains(callers, path) && !isKernelc(path) {
 			return path
 		}
 	}

@@ -29,6 +29,11 @@ type hostReport struct {
 	ended   bool     // the include path is whole
 }
 
+// hostQuestion goes through nvcc, so that the variables which a wrapper sets take effect.
+func (p *probe) hostQuestion(flags ...string) command {
+	return p.nvccCommand("-E", "-x", "c++", "-Xcompiler", strings.Join(append(flags, "-v"), ","), p.source(), "-o", p.source()+".ii")
+}
+
 func (p *probe) askHost(ctx context.Context, c command) (hostReport, error) {
 	var report hostReport
 	err := ask(ctx, c, func(answer result) bool {

@@ -20,7 +20,7 @@ func checkImage(format cuda.Format, image []byte) error {
 	}
 	whole := true
 	switch format {
-	case cuda.Cubin:
+	case cuda.Cubin, cuda.Object:
 		whole = isWholeELF(image)
 	case cuda.PTX:
 		whole = isWholePTX(image)

@@ -20,6 +20,8 @@ const (
 	roleLibdevice = "libdevice"
 	rolePtxas     = "ptxas"
 	roleFatbinary = "fatbinary"
+	roleCudafe    = "cudafe++"
+	roleAssembler = "as"
 )
 
 // plan is what nvcc says that it runs:
@@ -142,12 +144,17 @@ func withoutPlan(log string) string {
 	return b.String()
 }
 
-// stages is a plan for device code as lines for a shell.
+// stages is a plan as lines for a shell.
 type stages struct {
 	variables []string
-	// preprocess has a command for each architecture, and outputs the file that it writes.
-	preprocess, outputs []string
-	later               []string
+	passes    []pass
+	later     []string
+}
+
+// A pass is one run of the preprocessor, for an architecture or for the host.
+type pass struct {
+	line, output string
+	host         bool
 }
 
 // parseStages reports whether a plan has nothing but the commands that are known here.
@@ -166,13 +173,16 @@ func parseStages(text string) (s stages, understood bool) {
 			return s, false
 		}
 		switch role := roleOf(words); {
-		case role == roleHost && words[len(words)-2] == "-o":
-			s.preprocess, s.outputs = append(s.preprocess, line), append(s.outputs, words[len(words)-1])
-		case role != "" && role != roleHost:
+		case slices.Contains(words, "-E") && words[len(words)-2] == "-o":
+			s.passes = append(s.passes, pass{line: line, output: words[len(words)-1], host: role != roleHost})
+		case role != "" && role != roleHost, filepath.Base(words[0]) == roleCudafe, slices.Contains(words, "-c") && words[len(words)-2] == "-o":
 			s.later = append(s.later, line)
 		default:
 			return s, false
 		}
 	}
-	return s, len(s.preprocess) > 0 && len(s.later) > 0
+	if len(s.passes) > 0 && s.passes[0].host { // under -MD it comes last, and so its headers do
+		s.passes = append(s.passes[1:], s.passes[0])
+	}
+	return s, len(s.passes) > 0 && len(s.later) > 0
 }

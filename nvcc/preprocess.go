@@ -33,12 +33,12 @@ type Pause struct {
 //
 // It runs nvcc's stages itself, so the pause costs nothing. Where it cannot, as
 // behind a wrapper, it runs nvcc twice, once to preprocess. A job whose output is
-// more than device code is watched in the same way, but not paused. If a compile
+// preprocessed text is watched in the same way, but not paused. If a compile
 // could not be watched, Output.Includes is nil.
 func (t *Toolchain) CompileUnless(ctx context.Context, env []string, job cuda.Job, pause Pause) (*cuda.Output, error) {
 	return t.inWorkspace(env, job, func(w *workspace) (*cuda.Output, error) {
 		switch {
-		case pause.Lookup == nil, w.options.Opaque() != "":
+		case pause.Lookup == nil, w.options.Opaque() != "", w.job.Format == cuda.Object && w.options.OpaqueForObject() != "":
 			return t.unpaused(ctx, w, pause)
 		case w.job.Format == cuda.Preprocessed, slices.Contains(w.options.Host(), "-P"):
 			if pause.Required {
@@ -53,8 +53,8 @@ func (t *Toolchain) CompileUnless(ctx context.Context, env []string, job cuda.Jo
 }
 
 func (t *Toolchain) unpaused(ctx context.Context, w *workspace, pause Pause) (*cuda.Output, error) {
-	if pause.Required {
-		return nil, errors.ErrUnsupported
+	if err := pause.unmet(nil); err != nil {
+		return nil, err
 	}
 	return t.whole(ctx, w)
 }
@@ -89,14 +89,14 @@ func (t *Toolchain) inStages(ctx context.Context, w *workspace, pause Pause) (*c
 	}
 
 	var texts []*preprocessed.Text
-	for i, line := range s.preprocess {
-		if err := run([]string{line + " -dI"}); err != nil {
+	for _, pass := range s.passes {
+		if err := run([]string{pass.line + " -dI"}); err != nil {
 			return nil, err
 		}
-		printed, err := os.ReadFile(s.outputs[i])
+		printed, err := os.ReadFile(pass.output)
 		text := preprocessed.Parse(printed)
 		if err == nil {
-			err = os.WriteFile(s.outputs[i], text.Plain, 0o600)
+			err = os.WriteFile(pass.output, text.Plain, 0o600)
 		}
 		if err != nil {
 			return nil, scratchError(w.root, err)
@@ -104,7 +104,10 @@ func (t *Toolchain) inStages(ctx context.Context, w *workspace, pause Pause) (*c
 		texts = append(texts, text)
 	}
 	seen, err := t.seen(w, texts, w.log(log))
-	if err != nil || pause.stops(w, seen, texts, s.later) {
+	if err != nil {
+		return nil, err
+	}
+	if stop, err := t.ask(ctx, pause, w, sighting{seen, texts}, s.later); stop || err != nil {
 		return seen, err
 	}
 	if err := run(s.later); err != nil {
@@ -126,6 +129,9 @@ func (t *Toolchain) seen(w *workspace, texts []*preprocessed.Text, log string) (
 	for i, text := range texts {
 		seen.AsksPosition = seen.AsksPosition || text.AsksPosition
 		maps.Copy(seen.Strings, text.Strings)
+		if text.Asserts[w.job.SourcePath] { // an image would not show it, since debug information has the same path
+			seen.Strings[w.job.SourcePath] = true
+		}
 		for _, include := range text.Includes {
 			seen.Includes = append(seen.Includes, w.located(include))
 		}
@@ -135,20 +141,33 @@ func (t *Toolchain) seen(w *workspace, texts []*preprocessed.Text, log string) (
 			seen.Layout[name] = sha256.Sum256(slices.Concat(earlier[:], []byte{byte(i)}, layout))
 		}
 	}
+	if w.job.Format == cuda.Object {
+		seen.Headers = w.headers(texts)
+	}
 	return seen, nil
 }
 
 func addSeen(out, seen *cuda.Output) {
 	out.Includes, out.Strings, out.Layout, out.AsksPosition = seen.Includes, seen.Strings, seen.Layout, seen.AsksPosition
+	out.Headers = seen.Headers
 }
 
-// stops works out the keys of some preprocessed texts and the commands that they go to, and calls Lookup.
-func (p Pause) stops(w *workspace, seen *cuda.Output, texts []*preprocessed.Text, later []string) bool {
+// ask works out the keys of some preprocessed texts and the commands that they go to, and calls Lookup.
+func (t *Toolchain) ask(ctx context.Context, p Pause, w *workspace, s sighting, later []string) (stop bool, err error) {
+	seen, object := s.Output, w.job.Format == cuda.Object
+	if object {
+		last, err := t.watchLastStage(ctx, w, seen)
+		if last == nil || err != nil {
+			seen.Includes = nil
+			return false, p.unmet(err)
+		}
+		later = slices.Concat(later, last)
+	}
 	commands := strings.ReplaceAll(strings.Join(later, " "), w.root, "")
 	key, exact := sha256.New(), sha256.New()
 	fmt.Fprintf(key, "%q %q %q", w.placeless(commands), w.job.Names, seen.Log)
 	fmt.Fprintf(exact, "%q %q %q %q", commands, w.job.Names, seen.Log, w.job.Dir)
-	for _, text := range texts {
+	for _, text := range s.texts {
 		key.Write(text.Tokens[:])
 		exact.Write(text.Tokens[:])
 	}
@@ -156,16 +175,31 @@ func (p Pause) stops(w *workspace, seen *cuda.Output, texts []*preprocessed.Text
 	if w.options.Debug() || w.options.Has("source-in-ptx") || w.job.Format == cuda.LTOIR || strings.Contains(commands, "lto") {
 		key = exact
 	}
-	return p.Lookup(seen, [32]byte(key.Sum(nil)), [32]byte(exact.Sum(nil)))
+	// So does host code with debug information. Relocatable objects export a name that their path makes unique.
+	if object && (w.options.HostDebug() || w.options.Relocatable()) {
+		key = exact
+	}
+	return p.Lookup(seen, [32]byte(key.Sum(nil)), [32]byte(exact.Sum(nil))), nil
+}
+
+// unmet returns the error of a compile that goes on without its pause, after err.
+func (p Pause) unmet(err error) error {
+	if err == nil && p.Required {
+		return errors.ErrUnsupported
+	}
+	return err
 }
 
 // placeless takes out of the later stages' commands what changes only the hash
 // in internal names: where the source lies, and the seed. Units that are linked
-// together need their seeds.
+// together need their seeds. The last stage's include path counts by what is found in it.
 func (w *workspace) placeless(commands string) string {
 	words := strings.Fields(commands)
 	for i := 1; i < len(words); i++ {
 		if words[i-1] == "--frandom-seed" && !slices.Contains(words, "--device-c") && !w.options.Has("frandom-seed") {
+			words[i] = ""
+		}
+		if words[i-1] == "-isystem" || strings.HasPrefix(words[i], `-I"`) {
 			words[i] = ""
 		}
 	}

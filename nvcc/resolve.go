@@ -65,6 +65,7 @@ type probe struct {
 	options []string
 	env     []string
 	scratch string
+	objects bool // the host options had -c
 }
 
 func newProbe(path string, env, hostOptions []string) (*probe, error) {
@@ -78,7 +79,8 @@ func newProbe(path string, env, hostOptions []string) (*probe, error) {
 	program, env := Invocation(path, Environ(env))
 	// The caller accounts for the include paths, which may change with each compile.
 	env = envlist.Without(env, "CPATH", "CPLUS_INCLUDE_PATH")
-	p := &probe{nvcc: program, options: hostOptions, env: env, scratch: scratch}
+	p := &probe{nvcc: program, env: env, scratch: scratch, objects: slices.Contains(hostOptions, objectOption)}
+	p.options = slices.DeleteFunc(slices.Clone(hostOptions), func(word string) bool { return word == objectOption })
 	if err := os.WriteFile(p.source(), nil, 0o600); err != nil {
 		p.close()
 		return nil, scratchError(scratch, err)

@@ -29,6 +29,8 @@ type workspace struct {
 	direct bool
 	// watching means that nvcc only preprocesses, with line markers.
 	watching bool
+	// keepsLinks means that gcc is told not to resolve the paths of system headers.
+	keepsLinks bool
 }
 
 // memoryDir holds Job.Headers and a source given as text. It lies deep, so that
@@ -52,7 +54,7 @@ func (w *workspace) input() string {
 // viaStdin reports whether nvcc must reach the input through its standard input:
 // a fatbin with debug information records the path that nvcc was given.
 func (w *workspace) viaStdin() bool {
-	return !w.direct && w.job.Format == cuda.Fatbin && w.options.Debug()
+	return !w.direct && w.job.Format.HoldsSeveralArchs() && w.options.Debug()
 }
 
 // dir returns the directory in which nvcc runs. LTO-IR and debug information

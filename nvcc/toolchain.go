@@ -78,14 +78,13 @@ func Identify(ctx context.Context, path string, env, hostOptions []string) (*Too
 
 	var host hostReport
 	var archs []string
-	group, ctx := errgroup.WithContext(ctx)
+	group, asking := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		// Through nvcc, so that the variables which a wrapper sets take effect.
-		host, err = p.askHost(ctx, p.nvccCommand("-E", "-x", "c++", "-Xcompiler", "-v", p.source(), "-o", p.source()+".ii"))
+		host, err = p.askHost(asking, p.hostQuestion())
 		return err
 	})
 	group.Go(func() error {
-		return ask(ctx, p.command(entry, "--help"), func(answer result) bool {
+		return ask(asking, p.command(entry, "--help"), func(answer result) bool {
 			archs = parseArchs(answer.output)
 			return len(archs) > 0
 		})
@@ -110,6 +109,11 @@ func Identify(ctx context.Context, path string, env, hostOptions []string) (*Too
 	t.addProgram(roleNVCC, entry)
 	t.addTools(r)
 	t.addHost(r, host)
+	if p.objects {
+		if err := t.addObjectTools(ctx, p, r); err != nil {
+			return nil, err
+		}
+	}
 	t.Settings = append(t.Settings, scriptOptions(path)...)
 	t.Scripted = !native || t.HostScripted || r.borrowsPtxas(envlist.Get(p.env, "PATH"))
 	slices.Sort(t.Watch)
@@ -134,13 +138,17 @@ func (t *Toolchain) addProgram(role, path string) {
 	t.Programs = append(t.Programs, cuda.Program{Role: role, Path: path})
 }
 
+func (t *Toolchain) addTool(role, path string) {
+	t.addProgram(role, path)
+	for i, target := range scriptTargets(path, role) {
+		t.addProgram(role+" target "+strconv.Itoa(i+1), target)
+	}
+}
+
 func (t *Toolchain) addTools(r *resolved) {
 	for _, role := range []string{roleCICC, rolePtxas, roleFatbinary} {
 		if path, ok := r.programs[role]; ok {
-			t.addProgram(role, path)
-			for i, target := range scriptTargets(path, role) {
-				t.addProgram(role+" target "+strconv.Itoa(i+1), target)
-			}
+			t.addTool(role, path)
 		}
 	}
 	dir := r.variables["NVVMIR_LIBRARY_DIR"]

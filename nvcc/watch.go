@@ -24,13 +24,7 @@ type sighting struct {
 
 // severalPasses reports whether nvcc may preprocess the job more than once.
 func (w *workspace) severalPasses() bool {
-	targets := 0
-	for _, o := range w.options {
-		if o.Name == "generate-code" {
-			targets++
-		}
-	}
-	return len(w.job.Archs) > 1 || targets > 1
+	return len(w.job.Archs) > 1 || w.job.Format == cuda.Object || len(w.options.Only("generate-code")) > 1
 }
 
 // watcher returns a workspace of its own for preprocessing w's job.
@@ -58,8 +52,8 @@ func (t *Toolchain) watch(ctx context.Context, w *workspace, c command) (*sighti
 	outputs := []string{w.path(imageFile)}
 	if w.severalPasses() {
 		host, _ := filepath.Glob(w.path("*.cpp4.*")) // the pattern is valid
-		for _, path := range host {
-			_ = os.Remove(path) // what is left only adds dependencies
+		for i := 0; i < len(host) && w.job.Format != cuda.Object; i++ {
+			_ = os.Remove(host[i]) // what is left only adds dependencies
 		}
 		outputs, _ = filepath.Glob(w.path("*.ii"))
 	}
@@ -122,8 +116,8 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 			later = append(later, o.Words...)
 		}
 	}
-	if pause.stops(watcher, s.Output, s.texts, later) {
-		return s.Output, nil
+	if stop, err := t.ask(ctx, pause, watcher, *s, later); stop || err != nil {
+		return s.Output, err
 	}
 	out, err := t.whole(ctx, w)
 	if err == nil && s.matches(w) {

@@ -122,7 +122,7 @@ func besideNVCC(nvcc string, env []string) []string {
 func nvccOnPath(path string) string {
 	for _, dir := range filepath.SplitList(path) {
 		if nvcc := filepath.Join(dir, "nvcc"); dir != "" && isFile(nvcc) {
-			if resolved, err := filepath.EvalSymlinks(nvcc); err == nil && filepath.Base(resolved) == "nvcc" {
+			if resolved, err := filepath.EvalSymlinks(toolkit.BehindMirror(nvcc)); err == nil && filepath.Base(resolved) == "nvcc" {
 				return resolved
 			}
 		}

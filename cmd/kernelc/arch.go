@@ -53,7 +53,7 @@ func (s *session) defaultArchs(emit compiler.Format) ([]string, error) {
 		}
 	}
 	archs := slices.Compact(slices.Sorted(slices.Values(s.gpus)))
-	if emit == compiler.Fatbin {
+	if emit.HoldsSeveralArchs() {
 		return []string{strings.Join(archs, ",")}, nil
 	}
 	return archs, nil

@@ -20,7 +20,7 @@ func addRequestFlags(cmd *cobra.Command, o *manifest.Overrides) {
 	flags.VarP(listFlag{&o.Defines}, "define", "D", "define a macro, as `NAME[=VALUE]`")
 	flags.Var(listFlag{&o.Names}, "name", "instantiate the kernel `EXPR`, such as 'gemm<float, 128>', and report its symbol")
 	addChoice(cmd, &o.Backend, "backend", "compiler (default: nvcc, or nvrtc where there is none)", compiler.Backends()...)
-	addChoice(cmd, &o.Emit, "emit", "format of the image (default: cubin)", compiler.Cubin, compiler.PTX, compiler.Fatbin, compiler.LTOIR)
+	addChoice(cmd, &o.Emit, "emit", "format of the image (default: cubin)", compiler.Cubin, compiler.PTX, compiler.Fatbin, compiler.LTOIR, compiler.Object)
 }
 
 func addJSONFlag(cmd *cobra.Command, json *bool) {

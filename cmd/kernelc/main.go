@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/app/dropin"
 	"github.com/kernelc/kernelc/internal/tuning/isolated"
 )
 
@@ -35,7 +36,7 @@ func main() {
 	compiler.OfferWorker()
 	growStack()
 	a := &app{stdin: os.Stdin, stdout: bufio.NewWriter(os.Stdout), stderr: os.Stderr, args: os.Args[1:]}
-	if filepath.Base(os.Args[0]) == "nvcc" {
+	if filepath.Base(os.Args[0]) == "nvcc" || len(a.args) > 0 && a.args[0] != "nvcc" && dropin.NamesNVCC(a.args[0]) {
 		a.args = append([]string{"nvcc"}, a.args...)
 	}
 	if len(a.args) > 0 && a.args[0] == "run" { // a signal that was caught here would never reach the program

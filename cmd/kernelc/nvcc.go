@@ -15,11 +15,13 @@ import (
 // any argument for its own.
 func (a *app) nvccCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "nvcc ARG...",
+		Use:   "nvcc [NVCC] ARG...",
 		Short: "Act as nvcc, with a cache",
 		Long: `Act as nvcc, with a cache. A link to kernelc that is named nvcc does the same.
+The path of an nvcc, before the arguments, chooses the real one.
 What cannot be cached is passed to the real nvcc, whose exit status this has.`,
 		Example: `  kernelc nvcc -cubin -arch=sm_90 gemm.cu
+  kernelc /usr/local/cuda/bin/nvcc -c gemm.cu
   ln -s "$(command -v kernelc)" ~/bin/nvcc`,
 		DisableFlagParsing: true,
 		RunE:               func(cmd *cobra.Command, args []string) error { return a.nvcc(cmd.Context(), args) },

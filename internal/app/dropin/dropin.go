@@ -31,9 +31,14 @@ const (
 )
 
 // Main acts as nvcc called with args, and returns the exit status unless the
-// real nvcc has replaced the process. It closes cfg.Tiers.
+// real nvcc has replaced the process. The first of args may name the real nvcc. It closes cfg.Tiers.
 func Main(ctx context.Context, args []string, cfg compiler.Config) (exit int) {
 	env := os.Environ()
+	for ; len(args) > 0 && NamesNVCC(args[0]); args = args[1:] {
+		if !isKernelc(args[0]) {
+			cfg.NVCC = args[0]
+		}
+	}
 	// Clients take any text on standard error for a warning about their kernel.
 	if os.Getenv("KERNELC_LOG") == "" || cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.DiscardHandler)
@@ -131,14 +136,24 @@ func (s *server) compile(ctx context.Context, call *call) (image []byte, log str
 		image, err := s.preprocessNameless(ctx, call.request, source)
 		return image, "", err
 	}
-	artifact, err := s.compiler.Compile(ctx, call.request)
+	var artifact *compiler.Artifact
+	if wantsKeptCopy(call, path) {
+		artifact, err = s.compileKept(ctx, call)
+	}
+	kept := artifact != nil
+	if !kept && err == nil {
+		artifact, err = s.compiler.Compile(ctx, call.request)
+	}
+	if err == nil && call.rule.kind != "" {
+		err = call.rule.write(call.request.File, artifact.Headers)
+	}
 	if err != nil {
 		return nil, "", err
 	}
 	s.cfg.Logger.Info("served", "name", artifact.Name, "format", artifact.Format, "origin", artifact.Origin)
 	image, err = rehome(artifact.Image, artifact.Format, path)
-	if err != nil && s.cfg.CacheOnly {
-		image, err = artifact.Image, nil // the same code, and nothing may compile it again
+	if err != nil && (kept || s.cfg.CacheOnly) {
+		image, err = artifact.Image, nil // the same code, and no other compile is wanted
 	}
 	return image, artifact.Log, err
 }

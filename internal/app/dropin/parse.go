@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/cuda"
@@ -25,6 +24,7 @@ type call struct {
 	options cmdline.List
 	// output is the file to write, or "" for standard output.
 	output string
+	rule   rule
 }
 
 // A parser holds the options that decide what a call is. Each may come once:
@@ -35,6 +35,7 @@ type parser struct {
 	generated string
 	// options are the others, in order, with lists taken apart.
 	options cmdline.List
+	rule    rule
 	files   int
 }
 
@@ -45,18 +46,28 @@ func parse(args []string) (*call, error) {
 	if err := p.words(args); err != nil {
 		return nil, err
 	}
-	if reason := p.options.Split().Rest.Opaque(); reason != "" {
+	if p.options.Has("device-c", "device-w") {
+		if p.phase = cmp.Or(p.phase, "compile"); p.phase != "compile" || len(p.options.Only("device-c", "device-w", "relocatable-device-code")) > 1 {
+			return nil, fmt.Errorf("-dc or -dw: %w", errRepeated)
+		}
+	}
+	rest := p.options.Split().Rest
+	reason := rest.Opaque()
+	if p.phase == "compile" {
+		reason = rest.OpaqueForObject()
+	}
+	if reason != "" {
 		return nil, errors.New(reason)
 	}
 	if p.phase == "version" && len(args) == 1 {
 		return &call{version: true}, nil
 	}
 	format := map[string]compiler.Format{
-		"cubin": compiler.Cubin, "ptx": compiler.PTX, "fatbin": compiler.Fatbin, "preprocess": compiler.Preprocessed,
+		"cubin": compiler.Cubin, "ptx": compiler.PTX, "fatbin": compiler.Fatbin, "preprocess": compiler.Preprocessed, "compile": compiler.Object,
 	}[p.phase]
 	switch {
 	case format == "" || p.file == "":
-		return nil, errors.New("it is not a device-only compile of one file")
+		return nil, errors.New("it does not compile one file without linking it")
 	case p.language != "cu" && (p.language != "" || filepath.Ext(p.file) != ".cu"):
 		return nil, errors.New("the source is not CUDA")
 	case format == compiler.Preprocessed && (p.options.Has("debug", "device-debug") || slices.Contains(p.options.Host(), "-g")):
@@ -64,12 +75,15 @@ func parse(args []string) (*call, error) {
 	}
 	c := &call{request: compiler.Request{File: p.file, Backend: compiler.NVCC, Emit: format}}
 	var err error
-	if c.request.Arch, err = p.target(); err != nil {
+	if c.request.Arch, err = p.target(format); err != nil {
 		return nil, err
 	}
 	c.options, c.request.Options = p.options, p.options.Words()
-	c.output, err = p.outputPath(format)
-	return c, err
+	if c.output, err = p.outputPath(format); err != nil {
+		return nil, err
+	}
+	c.rule = p.rule
+	return c, c.rule.complete(&p, c.output)
 }
 
 func (p *parser) words(words []string) error {
@@ -111,13 +125,20 @@ func (p *parser) option(o cmdline.Option) error {
 			return errors.New("it is not an option that is known to be harmless")
 		}
 		return once(&p.file, o.Words[0])
-	case "cubin", "ptx", "fatbin", "preprocess", "version":
+	case "cubin", "ptx", "fatbin", "preprocess", "compile", "version":
 		if strings.Contains(o.Words[0], "=") {
 			return errSpecial
 		}
 		return once(&p.phase, o.Name)
-	case "device-c", "device-w":
-		return errors.New("it asks for an object file")
+	case "generate-dependencies-with-compile", withoutSystemHeaders:
+		return once(&p.rule.kind, o.Name)
+	case "generate-dependency-targets":
+		p.rule.phony = true
+		return nil
+	case "dependency-output":
+		return once(&p.rule.file, o.Value)
+	case "dependency-target-name":
+		return once(&p.rule.target, o.Value)
 	case "output-file":
 		return once(&p.output, o.Value)
 	case "output-directory":
@@ -127,7 +148,11 @@ func (p *parser) option(o cmdline.Option) error {
 	case "x":
 		return once(&p.language, o.Value)
 	case "define-macro", "undefine-macro", "include-path", "system-include", "pre-include":
-		return p.list(o)
+		items, err := splitValues(o)
+		for _, item := range items {
+			p.options = p.options.With(o.Name, strings.ReplaceAll(item, ",", `\,`))
+		}
+		return err
 	case "generate-code":
 		if p.generated == "" {
 			p.generated = lastArch(o.Value)
@@ -140,47 +165,14 @@ func (p *parser) option(o cmdline.Option) error {
 	return nil
 }
 
-// alsoOrdinary returns "[]" for the options whose value never reaches a shell, and
-// the single quotes that build tools put around a flag for the host compiler.
-func alsoOrdinary(o cmdline.Option) string {
-	switch {
-	case o.Name == "generate-code" || o.Name == "gpu-code":
-		return "[]"
-	case o.Name == "compiler-options" && !slices.ContainsFunc(strings.Split(o.Value, ","), func(part string) bool { return strings.Count(part, "'")%2 != 0 }):
-		return "'"
-	}
-	return ""
-}
-
-// list splits a preprocessor option at every comma, as nvcc does.
-func (p *parser) list(o cmdline.Option) error {
-	extra := " "
-	if o.Name == "define-macro" {
-		extra = " ()<>[]{}*&|^~!?;#'"
-		if !strings.Contains(o.Value, ",") && strings.Count(o.Value, `"`)%2 == 0 {
-			extra += `"`
-		}
-	}
-	if !isOrdinaryList(o.Value, extra) {
-		return errSpecial
-	}
-	for item := range strings.SplitSeq(o.Value, ",") {
-		p.add(o.Name, item)
-	}
-	return nil
-}
-
-func (p *parser) add(name, value string) {
-	p.options = append(p.options, cmdline.Option{Name: name, Value: value, Words: []string{"--" + name, value}})
-}
-
+// generate adds a -gencode before all that the command line has, which is where nvcc puts the code for -arch.
 func (p *parser) generate(virtual, code string) {
 	value := "arch=" + virtual + ",code=" + code
-	p.options = append(p.options, cmdline.Option{Name: "generate-code", Value: value, Words: []string{"-gencode", value}})
-}
-
-func isOrdinaryList(list, extra string) bool {
-	return !slices.ContainsFunc(strings.Split(list, ","), func(item string) bool { return !isOrdinary(item, extra) })
+	at := slices.IndexFunc(p.options, func(o cmdline.Option) bool { return o.Name == "generate-code" })
+	if at < 0 {
+		at = len(p.options)
+	}
+	p.options = slices.Insert(p.options, at, cmdline.Option{Name: "generate-code", Value: value, Words: []string{"-gencode", value}})
 }
 
 func (p *parser) readOptions(o cmdline.Option, file string) ([]string, error) {
@@ -188,40 +180,19 @@ func (p *parser) readOptions(o cmdline.Option, file string) ([]string, error) {
 	p.files++
 	// A pipe must be left unread for nvcc.
 	info, err := os.Stat(file)
-	if err != nil || !info.Mode().IsRegular() || info.Size() > maxSize || p.files > maxFiles || !isOrdinaryList(o.Value, " ") {
+	if err != nil || !info.Mode().IsRegular() || info.Size() > maxSize || p.files > maxFiles || !isOrdinary(o.Value, " ,") || !isOrdinary(file, " ") {
 		return nil, fmt.Errorf("%s is not a small regular file with a plain name, or there are too many", file)
 	}
 	text, err := os.ReadFile(file)
 	if err != nil {
 		return nil, err
 	}
-	return splitFlags(string(text))
-}
-
-// splitFlags splits the text of an options file or a variable. It declines
-// quoting, for which nvcc has rules of its own.
-func splitFlags(text string) ([]string, error) {
-	if strings.ContainsAny(text, `"'\#`) {
-		return nil, errSpecial
-	}
-	return strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(" \t\r\n", c) }), nil
-}
-
-// isOrdinary reports whether text, which may also hold the extra characters,
-// means just what it says to nvcc and to the shell that nvcc starts.
-func isOrdinary(text, extra string) bool {
-	if text == "" || strings.TrimSpace(text) != text || strings.ContainsAny(text[:1], "-@=") {
-		return false
-	}
-	return !strings.ContainsFunc(text, func(c rune) bool {
-		letter := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || c > 0x7f && c != utf8.RuneError
-		return !letter && !strings.ContainsRune("0123456789_-+=./:@%"+extra, c)
-	})
+	return splitFile(string(text))
 }
 
 // target returns the request's architecture. What -arch alone cannot say stays
 // in the options, where it takes precedence.
-func (p *parser) target() (string, error) {
+func (p *parser) target(format compiler.Format) (string, error) {
 	hasCode, hasGencode := p.options.Has("gpu-code"), p.options.Has("generate-code")
 	switch {
 	case p.arch == "" && !hasCode && !hasGencode:
@@ -233,11 +204,14 @@ func (p *parser) target() (string, error) {
 	virtual := "compute_" + strings.TrimPrefix(arch, "sm_")
 	plain := strings.TrimRight(virtual, "af")
 	switch {
-	case err != nil || hasGencode:
-	case p.arch == arch && !hasCode && p.phase == "fatbin" && plain != virtual:
-		// nvcc's fatbin for sm_90a also has PTX for sm_90, which the compiler's leaves out.
-		p.generate(plain, plain)
+	case err != nil, hasGencode && (hasCode || !format.HoldsSeveralArchs()):
+	case p.options.Has("dlink-time-opt", "lto") && (hasGencode || plain != virtual || p.arch == virtual && !hasCode): // -gencode would mean something else
+	case p.arch == arch && !hasCode && format.HoldsSeveralArchs() && (plain != virtual || hasGencode):
 		p.generate(virtual, "["+arch+","+virtual+"]")
+		// nvcc's fatbin for sm_90a also has PTX for sm_90, which the compiler's leaves out.
+		if plain != virtual {
+			p.generate(plain, plain)
+		}
 		return arch, nil
 	case p.arch == arch && !hasCode, p.arch == virtual && hasCode:
 		return arch, nil
@@ -250,7 +224,7 @@ func (p *parser) target() (string, error) {
 
 // lastArch returns the last architecture that a -gencode mentions, or "".
 func lastArch(specification string) (last string) {
-	for _, word := range strings.FieldsFunc(specification, func(c rune) bool { return strings.ContainsRune("=,[] ", c) }) {
+	for _, word := range strings.FieldsFunc(specification, func(c rune) bool { return strings.ContainsRune(`=,[]" `, c) }) {
 		if arch, err := cuda.ParseArch(word); err == nil && (word == arch || word == "compute_"+arch[len("sm_"):]) {
 			last = arch
 		}
@@ -267,7 +241,7 @@ func (p *parser) outputPath(format compiler.Format) (string, error) {
 		return "", nil
 	case path == "":
 		name := filepath.Base(p.file)
-		path = cmp.Or(p.outputDir, ".") + "/" + strings.TrimSuffix(name, filepath.Ext(name)) + "." + string(format)
+		path = cmp.Or(p.outputDir, ".") + "/" + strings.TrimSuffix(name, filepath.Ext(name)) + "." + strings.Replace(string(format), string(compiler.Object), "o", 1)
 	}
 	if output, err := os.Stat(path); err == nil {
 		if source, err := os.Stat(p.file); err != nil || os.SameFile(source, output) {

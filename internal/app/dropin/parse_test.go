@@ -31,9 +31,9 @@ func TestTheClientsCommandLinesAreUnderstood(t *testing.T) {
 func TestDoubtfulCommandLinesAreDeclined(t *testing.T) {
 	t.Parallel()
 	for _, extra := range []string{
-		"other.cu", "-c", "-dc", "--keep", "-dryrun", "-v", "-dlink", "--cubin=1", "-arch=native", "-code=sm_90", "-arch=sm_90 -code=sm_90",
+		"other.cu", "-c", "-MD", "-dc", "--keep", "-dryrun", "-v", "-dlink", "--cubin=1", "-arch=native", "-code=sm_90", "-arch=sm_90 -code=sm_90",
 		"-arch=sm_80 -gencode=arch=compute_90,code=sm_90", "-gencode=x", "-x c++", "-o -", "-o a -odir b", "-Xcompiler -B/x",
-		"-Xcompiler -DA=[x]", "-DA=`x`", `-DA=1\,2`, `-DA="1,2"`, "-DA,,B", "-I$HOME", "-optf /dev/stdin", "-optf absent", "-o",
+		"-Xcompiler -DA=[x]", "-DA=`x`", `-DA=1\n`, `-DA="1,2`, "-DA,,B", "-I$HOME", "-optf /dev/stdin", "-optf absent", "-o",
 	} {
 		_, err := parse(strings.Fields("-cubin k.cu " + extra))
 		assert.Error(t, err, extra)
@@ -58,7 +58,6 @@ func FuzzParse(f *testing.F) {
 		options := parsed.Split()
 		assert.Empty(t, options.Rest.Opaque())
 		assert.Empty(t, options.Archs)
-		assert.NotContains(t, strings.Join(options.Defines, ""), ",")
-		assert.False(t, strings.ContainsAny(strings.Join(c.request.Options, "")+c.request.File, "$`\\\n"))
+		assert.False(t, strings.ContainsAny(strings.ReplaceAll(strings.Join(c.request.Options, ""), `\,`, "")+c.request.File, "$`\\\n"))
 	})
 }

@@ -17,16 +17,21 @@ import (
 // placeholder, for which the real name is then put wherever __FILE__ left it.
 const (
 	placeholderName = "kernelc-placeholder-name.cu"
-	placeholderPath = "kernelc-placeholder-directory/" + placeholderName
+	placeholderPath = keptDir + placeholderName
 )
 
 // namelessSource returns the text of a call's source, if it is to be
 // preprocessed and only __FILE__ and its kin can tell it from a copy elsewhere.
 func namelessSource(c *call) (string, bool) {
-	req := c.request
-	if req.Emit != compiler.Preprocessed || !slices.Contains(c.options.Host(), "-P") || c.options.Debug() {
+	if c.request.Emit != compiler.Preprocessed || !slices.Contains(c.options.Host(), "-P") || c.options.Debug() {
 		return "", false
 	}
+	return movableSource(c)
+}
+
+// movableSource returns the text of a call's source, if a copy elsewhere would include the same files.
+func movableSource(c *call) (string, bool) {
+	req := c.request
 	text, err := os.ReadFile(req.File)
 	source := string(text)
 	if err != nil || source == "" || exists("cuda_runtime.h") {

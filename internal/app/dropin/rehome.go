@@ -58,6 +58,8 @@ func rehome(image []byte, format compiler.Format, path string) ([]byte, error) {
 	switch {
 	case places == nil || format == compiler.Preprocessed:
 		return image, nil
+	case format == compiler.Object: // its host code and its fatbin agree, and no other object sees these names
+		return image, nil
 	case format == compiler.Fatbin:
 		return nil, errors.New("the symbols in the fatbin's compressed members name another directory")
 	}

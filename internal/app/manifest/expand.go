@@ -105,7 +105,7 @@ func (k *kernel) size() int64 {
 
 // targets returns the Arch of each request: a fatbin holds all in one.
 func (k *kernel) targets() []string {
-	if len(k.archs) == 0 || k.emit == compiler.Fatbin {
+	if len(k.archs) == 0 || k.emit.HoldsSeveralArchs() {
 		return []string{strings.Join(k.archs, ",")}
 	}
 	return k.archs

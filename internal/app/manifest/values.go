@@ -33,7 +33,7 @@ func (r *reader) common() kernel {
 	return kernel{
 		archs:   r.archs(),
 		backend: compiler.Backend(r.choice("backend", backends...)),
-		emit:    compiler.Format(r.choice("emit", "cubin", "ptx", "fatbin", "ltoir")),
+		emit:    compiler.Format(r.choice("emit", "cubin", "ptx", "fatbin", "ltoir", "object")),
 		include: r.list("include"),
 		options: r.options(),
 		names:   r.list("names"),

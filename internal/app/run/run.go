@@ -28,6 +28,7 @@ func hooks() []hook {
 		anchorSettings,
 		checkJobServer,
 		preloadStandIn,
+		hookNVCC,
 	}
 }
 
@@ -42,7 +43,8 @@ func Exec(ctx context.Context, settings config.Settings, args []string) (status 
 	// The program is the one that the user's own PATH leads to, whatever a hook adds to that.
 	path, err := exec.LookPath(args[0])
 	if err == nil || errors.Is(err, exec.ErrDot) {
-		err = become(path, args, Prepare(ctx, settings).List())
+		env := Prepare(ctx, settings)
+		err = become(env.cached(path), args, env.List())
 	}
 	status = StatusCannotRun
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {

@@ -54,6 +54,7 @@ func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Ent
 	e := &entry.Entry{
 		Request: q.ID, Toolchain: q.Toolchain.ID(), Backend: q.Backend, Version: out.Version, Arch: q.Arch(), Format: q.Job.Format,
 		Image: out.Image, Symbols: out.Symbols, Kernels: kernelsOf(&out.Output), Log: out.Log,
+		NamesSource: namesSource(&q.Job, &out.Output), Headers: entry.PackHeaders(out.Headers),
 	}
 	if old := c.reused; old != nil {
 		e.Image, e.Symbols, e.Kernels, e.Log = old.Image, old.Symbols, old.Kernels, old.Log

@@ -24,7 +24,8 @@ func pathsInImage(q *Query, usesPath bool, headers []inputs.Header, image []byte
 	}
 	debug := q.Options.Debug()
 	lto := q.Job.Format == cuda.LTOIR || embedsLTO(q)
-	searchable := !lto && (q.Job.Format != cuda.Fatbin || plainFatbin(image))
+	object := q.Job.Format == cuda.Object // its list of headers has every path
+	searchable := !lto && !object && (q.Job.Format != cuda.Fatbin || plainFatbin(image))
 	holds := func(text string) bool { return !searchable || holdsText(image, text) }
 
 	var paths []string
@@ -43,10 +44,19 @@ func pathsInImage(q *Query, usesPath bool, headers []inputs.Header, image []byte
 	if debug && q.Job.Dir != "" && holds(q.Job.Dir) && q.Job.Dir != "/" {
 		user |= inputs.EmbeddedWorkDir
 	}
+	if object && (q.Options.HostDebug() || q.Options.Relocatable() && !path.IsAbs(q.Job.File)) {
+		user |= inputs.EmbeddedWorkDir
+	}
 	if slices.ContainsFunc(q.Toolchain.Headers.Dirs(), func(dir string) bool { return holds(lastElement(dir) + "/") }) {
 		system = inputs.EmbeddedPaths
 	}
 	return user, system
+}
+
+// namesSource reports whether the code, beside the debug information, may depend on the name of a source given as text.
+func namesSource(job *cuda.Job, out *cuda.Output) bool {
+	return job.SourcePath != "" && (out.Strings == nil || out.AsksPosition ||
+		out.Strings[job.SourcePath] || out.Strings[job.Name] || strings.ContainsAny(job.SourcePath, `"\`))
 }
 
 // embedsLTO reports whether options put LTO-IR, which holds the working directory, into a fatbin.

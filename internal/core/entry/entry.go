@@ -23,7 +23,8 @@ const Version = 2
 //	              bytes (back end) bytes (compiler version) bytes (format) bytes (arch)
 //	              bool (holds paths) bytes (image) bytes (log)
 //	              list(bytes bytes) (symbols) list(kernel) bytes (provenance)
-//	              bytes (make rule; not in version 1)
+//	              bool (names source) bytes (headers)       version 1 lacks these two
+//	headers     = nothing | packed( list(bytes (path) bool (system)) )
 //	observation = digest (recipe ID) bytes (recipe) digest (sum) bytes (marks)
 //	kernel      = bytes (symbol) list(int) (parameter sizes) int (registers)
 //	              int (shared) int (local) int (spill stores) int (spill loads)
@@ -38,15 +39,15 @@ type Entry struct {
 	Predicted bool
 
 	// These are documented at compiler.Artifact.
-	Backend, Version, Arch string
-	Format                 cuda.Format
-	HoldsPaths             bool
-	Image                  []byte
-	Log                    string
-	Symbols                map[string]string
-	Kernels                []Kernel
-	// Rule is the make rule for an object, packed, and is otherwise empty.
-	Rule []byte
+	Backend, Version, Arch  string
+	Format                  cuda.Format
+	HoldsPaths, NamesSource bool
+	Image                   []byte
+	Log                     string
+	Symbols                 map[string]string
+	Kernels                 []Kernel
+	// Headers is empty but for an object. See PackHeaders.
+	Headers []byte
 
 	// Provenance is encoded. It serves to explain, and never to decide on a hit.
 	Provenance []byte
@@ -146,6 +147,28 @@ func (e *Entry) code(c *wire.Coder) {
 	})
 	c.Bytes(&e.Provenance)
 	if !e.Predicted {
-		c.Bytes(&e.Rule)
+		c.Bool(&e.NamesSource)
+		c.Bytes(&e.Headers)
 	}
+}
+
+// PackHeaders returns the value of Entry.Headers.
+func PackHeaders(headers []cuda.Header) []byte {
+	if headers == nil {
+		return nil
+	}
+	return wire.Pack(wire.Encode(0, func(c *wire.Coder) { wire.Slice(c, &headers, codeHeader) }))
+}
+
+// UnpackHeaders is the inverse of PackHeaders. It returns nil if the entry lists none.
+func (e *Entry) UnpackHeaders() (headers []cuda.Header) {
+	if len(e.Headers) == 0 || wire.DecodePacked(e.Headers, func(c *wire.Coder) { wire.Slice(c, &headers, codeHeader) }) != nil {
+		return nil
+	}
+	return headers
+}
+
+func codeHeader(c *wire.Coder, h *cuda.Header) {
+	c.String(&h.Path)
+	c.Bool(&h.System)
 }

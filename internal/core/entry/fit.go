@@ -149,7 +149,7 @@ func (w *Want) sameHeaders(ctx context.Context, searchPath *inputs.SearchPath, e
 // loadsOn applies CUDA's rule: machine code loads on any driver of its major
 // version or a later one, and PTX only on one that is no older than its compiler.
 func (e *Entry) loadsOn(driver int) bool {
-	if driver == 0 || e.Format == cuda.LTOIR || e.Format == cuda.Preprocessed {
+	if driver == 0 || e.Format == cuda.LTOIR || e.Format == cuda.Preprocessed || e.Format == cuda.Object {
 		return true
 	}
 	v := append(toolkit.Numbers(e.Version), 0, 0)

@@ -93,8 +93,8 @@ func targets(arch string, fromOptions []string, format cuda.Format) ([]string, e
 			return nil, fmt.Errorf("the architecture is %s, but an option asks for %s", arch, other)
 		}
 	}
-	if len(archs) > 1 && format != cuda.Fatbin {
-		return nil, fmt.Errorf("a %s has one architecture, not %s; only a fatbin has several", format, arch)
+	if len(archs) > 1 && !format.HoldsSeveralArchs() {
+		return nil, fmt.Errorf("a %s has one architecture, not %s; only a fatbin or an object has several", format, arch)
 	}
 	return archs, nil
 }

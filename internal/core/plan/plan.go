@@ -55,7 +55,8 @@ func (p *Plan) Arch() string { return strings.Join(p.Job.Archs, ",") }
 
 // A Backend is what planning must know of a compiler. Its driver supplies it.
 type Backend struct {
-	Name         string
+	Name string
+	// Preprocesses says that it runs the host's compiler, and so can give preprocessed text and objects.
 	Preprocesses bool
 	// TakesCalls says that it serves other programs' calls of NVRTC.
 	TakesCalls bool
@@ -92,7 +93,7 @@ func (pl *Planner) Candidates(req Request) (names []string) {
 		return []string{req.Backend}
 	}
 	for _, b := range pl.Backends {
-		if b.Preprocesses || req.Emit != cuda.Preprocessed {
+		if b.Preprocesses || req.Emit != cuda.Preprocessed && req.Emit != cuda.Object {
 			names = append(names, b.Name)
 		}
 	}
@@ -203,10 +204,12 @@ func (pl *Planner) Replay(backendName, label string, job cuda.Job) (*Plan, error
 func (pl *Planner) check(p *Plan, backend Backend) error {
 	job := &p.Job
 	switch {
-	case !slices.Contains([]cuda.Format{cuda.Cubin, cuda.PTX, cuda.Fatbin, cuda.LTOIR, cuda.Preprocessed}, job.Format):
-		return fmt.Errorf("there is no format %q; choose cubin, ptx, fatbin or ltoir", job.Format)
+	case !slices.Contains([]cuda.Format{cuda.Cubin, cuda.PTX, cuda.Fatbin, cuda.LTOIR, cuda.Preprocessed, cuda.Object}, job.Format):
+		return fmt.Errorf("there is no format %q; choose cubin, ptx, fatbin, ltoir or object", job.Format)
 	case job.Format == cuda.Preprocessed && !backend.Preprocesses:
 		return fmt.Errorf("only %s can preprocess", strings.Join(pl.Candidates(Request{Emit: cuda.Preprocessed}), " or "))
+	case job.Format == cuda.Object && !backend.Preprocesses:
+		return fmt.Errorf("only %s can compile host code for an object", strings.Join(pl.Candidates(Request{Emit: cuda.Object}), " or "))
 	}
 	for _, list := range [][]string{{job.Name}, job.Include, job.SystemInclude, job.Forced, job.Defines, job.Options, job.Names} {
 		for _, text := range list {
@@ -236,6 +239,9 @@ func (pl *Planner) finish(p *Plan) {
 		p.Job.SourcePath = pl.KeptPath(p.Job.Name, p.Job.Source)
 	}
 	p.Untracked, p.ID = p.Options.Opaque(), p.digest(p.keyedOptions())
+	if p.Job.Format == cuda.Object {
+		p.Untracked = p.Options.OpaqueForObject()
+	}
 }
 
 // keyedOptions leaves out the options that cannot change the output.

@@ -255,6 +255,30 @@ func (l List) Has(names ...string) bool {
 	return slices.ContainsFunc(l, func(o Option) bool { return slices.Contains(names, o.Name) })
 }
 
+// Only returns the options with one of the long names.
+func (l List) Only(names ...string) List {
+	return slices.DeleteFunc(slices.Clone(l), func(o Option) bool { return !slices.Contains(names, o.Name) })
+}
+
+// With returns the list with one more option, given by its long name.
+func (l List) With(name, value string) List {
+	return append(slices.Clip(l), Option{Name: name, Value: value, Words: []string{"--" + name, value}})
+}
+
+// Relocatable reports whether the device code is to be linked with that of other units.
+func (l List) Relocatable() bool {
+	return slices.ContainsFunc(l, func(o Option) bool {
+		return o.Name == "device-c" || o.Name == "relocatable-device-code" && o.Value != "false"
+	})
+}
+
+// HostDebug reports whether the options put the places of source lines into host code.
+func (l List) HostDebug() bool {
+	return l.Has("debug", "device-debug") || slices.ContainsFunc(l.Host(), func(word string) bool {
+		return matches(word, "-g* -flto* -fsanitize* -finstrument*") && word != "-g0"
+	})
+}
+
 // Threaded reports whether the options let nvcc run its passes side by side.
 func (l List) Threaded() bool {
 	return slices.ContainsFunc(l, func(o Option) bool { return o.Name == "threads" && o.Value != "1" })

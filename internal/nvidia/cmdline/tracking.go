@@ -19,6 +19,16 @@ func (l List) Opaque() (reason string) {
 	return ""
 }
 
+// OpaqueForObject is Opaque for a compile in which the host compiler does more than preprocess.
+func (l List) OpaqueForObject() (reason string) {
+	for _, word := range l.Host() {
+		if matches(word, hostCodeNamesAFile) {
+			return fmt.Sprintf("the host compiler's option %s may read or write files that are not tracked", word)
+		}
+	}
+	return l.Opaque()
+}
+
 func (o Option) tracked() bool {
 	switch o.Name {
 	case "compiler-bindir":
@@ -60,6 +70,9 @@ const (
 	hostExceptions    = `-Wp -Wp,* -Wmissing-include-dirs -Werror=missing-include-dirs -Wpoison-system-directories -m16 -m32 -mx32 -mllvm
 		-mabi* -mglibc -mmusl -ffreestanding -fpreprocessed -fdirectives-only -fworking-directory -fauto-profile* -fprofile-* -fsanitize-*
 		-fcanon* -fno-canon* -gcc*`
+	hostCodeNamesAFile = `@* -P -S -E -fsyntax-only -Wa -Wa,* -Wp -Wp,* -Xassembler -Xpreprocessor -mllvm --coverage -coverage -ftest-coverage -fcoverage*
+		-fprofile* -fcs-profile* -fauto-profile* -fbranch-probabilities -gsplit-dwarf* -fstack-usage -fcallgraph-info* -fopt-info*
+		-fsave-optimization-record* -foptimization-record* -fsanitize-* -fxray* -fmemory-profile* -fdiagnostics-format* -fdiagnostics-add* -fdiagnostics-set*`
 	toolNamesAFile = `-o --output* -optf* --options-file* -ias* --input* --apply-controls* --create* --embedded* --image* --dump* -dump*
 		--gen_* --list* --xref* --error_output* --pch* --use_pch* --create_pch*`
 )

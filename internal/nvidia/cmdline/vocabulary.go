@@ -46,7 +46,8 @@ const (
 		jump-table-density/jtd device-stack-protector compress-mode frandom-seed cudart cudadevrt
 		linker-options/Xlinker`
 	otherFlags = `
-		cuda cubin fatbin ptx optix-ir ltoir preprocess/E compile/c version/V dryrun verbose/v keep save-temps`
+		cuda cubin fatbin ptx optix-ir ltoir preprocess/E compile/c version/V dryrun verbose/v keep save-temps
+		generate-dependencies-with-compile/MD generate-nonsystem-dependencies-with-compile/MMD generate-dependency-targets/MP`
 	otherValues = `
 		include-path/I system-include/isystem define-macro/D pre-include/include options-file/optf
 		gpu-architecture/arch compiler-bindir/ccbin compiler-options/Xcompiler ptxas-options/Xptxas

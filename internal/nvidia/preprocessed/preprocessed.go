@@ -26,9 +26,11 @@ type Text struct {
 	Plain []byte
 	// Includes has From as the preprocessor spelled it. It is empty for the main file.
 	Includes []cuda.Include
+	// Entered lists the files that were included, each as often as it was read.
+	Entered []cuda.Header
 	// Strings holds the stretches of string literals between quotes and backslashes,
-	// but for the file's name in an assert, which can reach an image only as it is.
-	Strings map[string]bool
+	// but for the file's name in an assert, which can reach an image only as it is. Asserts has those.
+	Strings, Asserts map[string]bool
 	// Tokens is a digest of the text that does not depend on where in which file
 	// a line stood. Layout has the rest: for each file that a marker names, the
 	// numbers and the indentation of its lines. AsksPosition says that the code can tell those.
@@ -40,7 +42,7 @@ type Text struct {
 // Parse accepts any bytes.
 func Parse(text []byte) *Text {
 	p := parser{
-		Text:   &Text{Plain: make([]byte, 0, len(text)), Strings: map[string]bool{}, Layout: map[string][]byte{}},
+		Text:   &Text{Plain: make([]byte, 0, len(text)), Strings: map[string]bool{}, Asserts: map[string]bool{}, Layout: map[string][]byte{}},
 		tokens: sha256.New(), files: []string{""},
 	}
 	for line := range bytes.Lines(text) {
@@ -144,6 +146,9 @@ func (p *parser) marker(line string) bool {
 	switch {
 	case strings.Contains(flags, " 1 ") && (p.including || !p.begun && p.forcing()):
 		p.files, p.including = append(p.files, path), false
+		if !strings.HasPrefix(path, "<") {
+			p.Entered = append(p.Entered, cuda.Header{Path: path, System: p.system})
+		}
 	case strings.Contains(flags, " 1 "): // a marker in the source, as in one that was preprocessed before
 		p.files = append(p.files, p.files[len(p.files)-1])
 	case strings.Contains(flags, " 2 ") && len(p.files) > 1:
@@ -172,7 +177,7 @@ func (p *parser) include(line string) bool {
 
 // literals notes the strings of a line, and whether it ends inside a raw one.
 func (p *parser) literals(line string) {
-	for piece := range strings.FieldsFuncSeq(withoutAssertsPlace(line), func(c rune) bool { return c == '"' || c == '\\' }) {
+	for piece := range strings.FieldsFuncSeq(p.withoutAssertsPlace(line), func(c rune) bool { return c == '"' || c == '\\' }) {
 		p.Strings[piece] = true
 	}
 	for i := 0; i < len(line); i++ {
@@ -198,12 +203,15 @@ func (p *parser) literals(line string) {
 }
 
 var assertsPlace = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`, "[^"]*", \d+, (__extension__ )?__PRETTY_FUNCTION__\)`)
+	return regexp.MustCompile(`, "([^"]*)", \d+, (__extension__ )?__PRETTY_FUNCTION__\)`)
 })
 
-func withoutAssertsPlace(line string) string {
+func (p *parser) withoutAssertsPlace(line string) string {
 	if !strings.Contains(line, "__PRETTY_FUNCTION__") {
 		return line
+	}
+	for _, place := range assertsPlace().FindAllStringSubmatch(line, -1) {
+		p.Asserts[place[1]] = true
 	}
 	return assertsPlace().ReplaceAllString(line, "")
 }

@@ -43,6 +43,7 @@ type SearchPath struct {
 type namedDir struct {
 	index int
 	kind  dirKind
+	path  string // as spelled, if the output lists the headers by their paths
 }
 
 // Env holds the directories that the environment adds to the search path.
@@ -143,10 +144,13 @@ func searchPathOf(job *cuda.Job, env Env, index func(dir string) (int, bool)) *S
 			if k == dirInclude && (named || len(system) > 0 && slices.Contains(system, StampOf(abs).inode())) {
 				k = dirLateInclude
 			}
-			if named {
-				p.named = append(p.named, namedDir{i, k})
-			} else {
+			switch {
+			case !named:
 				p.dirs = append(p.dirs, searchDir{dir, k})
+			case job.Format == cuda.Object:
+				p.named = append(p.named, namedDir{i, k, dir})
+			default:
+				p.named = append(p.named, namedDir{i, k, ""})
 			}
 		}
 	}
@@ -206,7 +210,7 @@ func (p *SearchPath) ID() wire.Digest {
 // reorders reports whether p names directories of the toolchain in a way that can
 // change their order. CPATH cannot, and nor can -I with the first of them.
 func (p *SearchPath) reorders() bool {
-	return slices.ContainsFunc(p.named, func(d namedDir) bool { return d.kind > dirEnv || d.kind < dirEnv && d.index > 0 })
+	return slices.ContainsFunc(p.named, func(d namedDir) bool { return d.path != "" || d.kind > dirEnv || d.kind < dirEnv && d.index > 0 })
 }
 
 // WithOrder returns the sum of the toolchain's headers, changed if p reorders their
@@ -217,6 +221,12 @@ func (p *SearchPath) WithOrder(systemSum wire.Digest) wire.Digest {
 	}
 	w := wire.Labelled("named")
 	w.Digest(systemSum)
-	wire.List(&w, p.named, func(d namedDir) { w.Int(d.index); w.Int(int(d.kind)) })
+	wire.List(&w, p.named, func(d namedDir) {
+		w.Int(d.index)
+		w.Int(int(d.kind))
+		if d.path != "" {
+			w.String(d.path)
+		}
+	})
 	return w.Sum()
 }

@@ -27,6 +27,9 @@ func (w *walker) volatile(out *cuda.Output) (clockIn string, usesPath bool) {
 	if seen {
 		for text := range out.Strings {
 			named[path.Base(text)] = true
+			if w.job.Format == cuda.Object && (strings.Contains(text, ".incbin") || strings.Contains(text, ".include ")) {
+				w.unreadable = cmp.Or(w.unreadable, "the code may have the assembler read a file")
+			}
 		}
 	}
 	remapped := slices.ContainsFunc(w.options.Host(), func(word string) bool { return strings.Contains(word, "prefix-map") })

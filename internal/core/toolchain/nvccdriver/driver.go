@@ -44,9 +44,17 @@ func (d *driver) Locate() toolchain.Location {
 	return toolchain.Location{Site: site, Err: err, Absent: errors.Is(err, nvcc.ErrNotFound)}
 }
 
-func (*driver) Selector(p *plan.Plan) string {
-	hostCompiler, _ := p.Options.HostCompiler()
-	return hostCompiler
+func (*driver) Selector(p *plan.Plan) string { return strings.Join(hostOptionsOf(p), "\x00") }
+
+// hostOptionsOf is nvcc.HostOptions for a plan.
+func hostOptionsOf(p *plan.Plan) (options []string) {
+	if hostCompiler, _ := p.Options.HostCompiler(); hostCompiler != "" {
+		options = []string{"-ccbin", hostCompiler}
+	}
+	if p.Job.Format == cuda.Object {
+		options = append(options, "-c")
+	}
+	return options
 }
 
 func (d *driver) Identify(ctx context.Context, p *plan.Plan) (*toolchain.Toolchain, error) {
@@ -54,10 +62,7 @@ func (d *driver) Identify(ctx context.Context, p *plan.Plan) (*toolchain.Toolcha
 	if err != nil {
 		return nil, err
 	}
-	var hostOptions []string
-	if hostCompiler := d.Selector(p); hostCompiler != "" {
-		hostOptions = []string{"-ccbin", hostCompiler}
-	}
+	hostOptions := hostOptionsOf(p)
 	w := wire.Labelled("nvcc note 1")
 	w.String(nvcc.SearchKey(path, d.env, hostOptions))
 	key := w.Sum()
