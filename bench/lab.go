@@ -25,6 +25,7 @@ const (
 // A lab holds what the benchmarks share: the tools, a scratch directory and the results.
 type lab struct {
 	quick, cpu    bool
+	library       string
 	root, scratch string
 	kernelc, nvcc string
 	// env has nvcc on the PATH, and none of the user's settings for any cache.

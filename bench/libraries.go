@@ -113,7 +113,11 @@ func libraryMisses(ctx context.Context, l *lab) error {
 	if err := os.WriteFile(wrapper, fmt.Appendf(nil, "#!/bin/sh\nexec %q \"$@\"\n", l.nvcc), 0o755); err != nil {
 		return err
 	}
-	for _, lib := range libraries() {
+	chosen := slices.DeleteFunc(libraries(), func(lib library) bool { return l.library != "" && lib.name != l.library })
+	if len(chosen) == 0 {
+		return fmt.Errorf("there is no library %q", l.library)
+	}
+	for _, lib := range chosen {
 		p, err := l.newProject(lib)
 		if err != nil {
 			return err

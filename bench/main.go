@@ -2,7 +2,7 @@
 // of medians, ratios and targets. Run it with `make bench`, or from the root of
 // the repository:
 //
-//	go run ./bench [-quick] [-cpu] [-kernelc PATH] [-nvcc PATH] [BENCHMARK...]
+//	go run ./bench [-quick] [-cpu] [-library NAME] [-kernelc PATH] [-nvcc PATH] [BENCHMARK...]
 //
 // The contenders of a row take turns, so that they meet the same noise, and each
 // hit is checked to have been one. It exits 1 if a measurement fails; a missed
@@ -62,8 +62,9 @@ func main() {
 	flag.StringVar(&l.nvcc, "nvcc", "", "the nvcc `binary` to use (default: that of .tools/cuda13, or of the PATH)")
 	flag.BoolVar(&l.quick, "quick", false, "take few samples, to see that everything runs")
 	flag.BoolVar(&l.cpu, "cpu", false, "in the part libraries, count processor time, which a busy machine disturbs less")
+	flag.StringVar(&l.library, "library", "", "in the part libraries, measure only the one with this `name`, such as Eigen")
 	flag.Usage = func() {
-		log.Print("usage: go run ./bench [-quick] [-cpu] [-kernelc PATH] [-nvcc PATH] [BENCHMARK...]\n\n")
+		log.Print("usage: go run ./bench [-quick] [-cpu] [-library NAME] [-kernelc PATH] [-nvcc PATH] [BENCHMARK...]\n\n")
 		for _, b := range benchmarks() {
 			log.Printf("  %-10s %s", b.name, b.about)
 		}
