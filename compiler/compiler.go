@@ -92,7 +92,7 @@ func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner too
 		p.builder.Driver = sync.OnceValue(cfg.DriverVersion)
 	}
 	limiter := build.NewLimiter(cmp.Or(cfg.Jobs, runtime.NumCPU()), nil)
-	return &Compiler{cfg: cfg, pipeline: p, workers: pool, limiter: limiter, tuningAccess: record.NewAccess[Request](tuning{p})}, nil
+	return &Compiler{cfg: cfg, pipeline: p, workers: pool, limiter: limiter, tuningAccess: record.NewAccess[Request](tuning{p, &cfg})}, nil
 }
 
 // openTiers returns the node tier, if there can be one, and the tiers behind it.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/core/tuned"
 	"github.com/kernelc/kernelc/internal/tuning/record"
 )
@@ -12,7 +13,14 @@ import (
 type tuningAccess = record.Access[Request]
 
 // tuning implements record.Internals.
-type tuning struct{ *pipeline }
+type tuning struct {
+	*pipeline
+	cfg *Config
+}
+
+func (t tuning) RankPolicy() stall.Policy {
+	return stall.Policy{Warn: t.cfg.LockWait, Limit: t.cfg.Timeout, Log: t.log}
+}
 
 func (t tuning) Tiers() record.Tiers { return tuned.Tiers(t.store.Tiers()) }
 

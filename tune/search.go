@@ -9,6 +9,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/base/errs"
+	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/tuning/measure"
 	"github.com/kernelc/kernelc/internal/tuning/record"
@@ -105,6 +106,7 @@ func (t *Tuner) Search(ctx context.Context, bench Bench) (*Choice, error) {
 //
 // If it fails on one rank it fails on all, on the others with a *compiler.RankError.
 func Collective[C compiler.Communicator[C]](ctx context.Context, t *Tuner, comm C, bench Bench) (*Choice, error) {
+	ctx = stall.With(ctx, record.InternalsOf(t.compiler).RankPolicy())
 	return t.search(ctx, search.Together(t.compiler, comm), &bench)
 }
 

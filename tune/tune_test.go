@@ -47,15 +47,24 @@ type program struct {
 
 func newProgram(t testing.TB) *program {
 	dir := t.TempDir()
-	testenv.WriteFile(t, filepath.Join(dir, "add.cu"), "#include \"all.h\"\n#if V == 5\n#include \"five.h\"\n#endif\n"+emulated)
-	testenv.WriteFile(t, filepath.Join(dir, "all.h"), "")
-	testenv.WriteFile(t, filepath.Join(dir, "five.h"), "")
+	writeSources(t, dir)
 	return start(t, dir)
 }
 
+func writeSources(t testing.TB, dir string) {
+	testenv.WriteFile(t, filepath.Join(dir, "add.cu"), "#include \"all.h\"\n#if V == 5\n#include \"five.h\"\n#endif\n"+emulated)
+	testenv.WriteFile(t, filepath.Join(dir, "all.h"), "")
+	testenv.WriteFile(t, filepath.Join(dir, "five.h"), "")
+}
+
 func start(t testing.TB, dir string) *program {
-	p := &program{t: t, dir: dir, fake: fakecuda.New(t, fakecuda.Config{ExactClock: true})}
-	p.fake.Emulate(t, emulated, "add")
+	fake := fakecuda.New(t, fakecuda.Config{ExactClock: true})
+	fake.Emulate(t, emulated, "add")
+	return startOn(t, dir, fake)
+}
+
+func startOn(t testing.TB, dir string, fake *fakecuda.Driver) *program {
+	p := &program{t: t, dir: dir, fake: fake}
 	p.device, p.compiler = p.fake.Open(t).Devices()[0], p.newCompiler()
 	p.x, p.y = p.buffer(1), p.buffer(2)
 	return p
@@ -206,6 +215,26 @@ func TestAVariantThatFaultsIsPassedOverInTheNextRun(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, 2, choice.Variant.Int("V"))
 	assert.Zero(t, launches[8])
+}
+
+func TestASearchWithoutAWinnerDoesNotOutliveTheProgramsMistake(t *testing.T) {
+	t.Parallel()
+	p := newProgram(t)
+	for want, spoil := range map[string]func(*tune.Bench){
+		"2 does not fit": func(b *tune.Bench) {
+			b.Launch = func(c tune.Candidate) error { return c.Kernel.Launch(c.Config, p.x) }
+		},
+		"2 wrong": func(b *tune.Bench) {
+			b.ReferenceFunc = func(ctx context.Context) error { return p.y.Stream().Upload(ctx, p.y, all(9)) }
+		},
+	} {
+		bench, _ := p.bench(len(want))
+		spoil(&bench)
+		_, err := p.tuner(2, 3).Search(t.Context(), bench)
+		require.ErrorIs(t, err, tune.ErrNoWinner)
+		assert.ErrorContains(t, err, want)
+		assert.Equal(t, 3, p.search(p.tuner(2, 3), len(want)).Variant.Int("V"))
+	}
 }
 
 func TestACancelledSearchKeepsWhatItMeasured(t *testing.T) {

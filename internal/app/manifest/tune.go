@@ -23,7 +23,7 @@ import (
 //	              arguments: list(argument), check: list(name) | { name: file },
 //	              reference?: kernel | { kernel?: text, defines?: { name: text }, shape? },
 //	              tolerance?: number | { relative?: number, absolute?: number },
-//	              l2?: cold | warm, timeout?: duration }
+//	              l2?: cold | warm, timeout?: duration, tag?: text }
 //	shape     = grid: list(expression), block: list(expression), cluster?: list(expression),
 //	            shared?: expression
 //	argument  = { name: text, type: text, value: expression }
@@ -41,6 +41,7 @@ type tuneSection struct {
 	tolerance      *measure.Tolerance
 	warmL2         bool
 	timeout        time.Duration
+	tag            string
 }
 
 // A shapeSection holds the expressions of a launch, by their keys.
@@ -79,7 +80,7 @@ func (r *reader) tune(dir string) *tuneSection {
 	if n == nil {
 		return nil
 	}
-	in, done := r.mapping("tune", n, slices.Concat([]string{"kernel", "problems"}, shapeKeys(), []string{"arguments", "check", "reference", "tolerance", "l2", "timeout"})...)
+	in, done := r.mapping("tune", n, slices.Concat([]string{"kernel", "problems"}, shapeKeys(), []string{"arguments", "check", "reference", "tolerance", "l2", "timeout", "tag"})...)
 	defer done()
 	for _, key := range []string{"grid", "block", "arguments", "check"} {
 		if len(items(in.values[key])) == 0 {
@@ -91,7 +92,7 @@ func (r *reader) tune(dir string) *tuneSection {
 	}
 	t := &tuneSection{
 		line: n.Line, kernels: in.list("kernel"), problems: in.problems(), shape: in.shape(nil), arguments: in.arguments(dir),
-		tolerance: in.tolerance(), warmL2: in.choice("l2", "cold", "warm") == "warm",
+		tolerance: in.tolerance(), warmL2: in.choice("l2", "cold", "warm") == "warm", tag: in.text("tag"),
 	}
 	if text := in.text("timeout"); text != "" {
 		var err error

@@ -91,7 +91,7 @@ func TestTheSetupCountsFilesByTheirContent(t *testing.T) {
 	first := digest(tunable, "12345678")
 	assert.Equal(t, first, digest("# in another directory\n"+tunable, "12345678"))
 	assert.NotEqual(t, first, digest(tunable, "12345679"))
-	for _, more := range []string{"l2: warm", "tolerance: 0", "timeout: 1s", "cluster: 2"} {
+	for _, more := range []string{"l2: warm", "tolerance: 0", "timeout: 1s", "cluster: 2", "tag: again"} {
 		assert.NotEqual(t, first, digest(tunable+"      "+more, "12345678"), more)
 	}
 }

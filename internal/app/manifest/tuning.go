@@ -149,6 +149,7 @@ func (t *Tuning) Recipe() (isolated.Recipe, wire.Digest, error) {
 	digest, err := recipe.Digest()
 	w := wire.Labelled("tune section")
 	w.Digest(digest)
+	w.String(section.tag)
 	text := func(src expr.Source) { w.String(src.Text) }
 	for _, key := range shapeKeys() {
 		wire.List(&w, section.shape[key], text)

@@ -280,7 +280,7 @@ func faultOf(err error) string {
 func (b *Bench) wrong(difference error) Outcome {
 	if sum, err := b.checksum(); err != nil || sum != b.sum {
 		b.lost = true
-		return Outcome{Status: record.Wrong, Reason: difference.Error() + ", and memory outside the arguments was overwritten", Lost: true}
+		return Outcome{Status: record.Faulted, Reason: difference.Error() + ", and memory outside the arguments was overwritten", Lost: true}
 	}
 	return Outcome{Status: record.Wrong, Reason: difference.Error()}
 }

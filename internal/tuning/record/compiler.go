@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/base/wire"
 )
 
@@ -44,6 +45,8 @@ func (in *Inputs) Code(c *wire.Coder) {
 // is compiler.Request, which this package cannot import.
 type Internals[Request any] interface {
 	Tiers() Tiers
+	// RankPolicy says how long to wait for a rank that shows no sign of life.
+	RankPolicy() stall.Policy
 	// Subjects returns one for each back end that may serve a request. It compiles nothing.
 	Subjects(ctx context.Context, req Request) ([]Subject, error)
 	// Inputs describes the artifact with a key, which has just been served for a request.

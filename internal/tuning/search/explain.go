@@ -69,7 +69,7 @@ func (q *Question) changes(subject record.Subject, sameRequest bool, ch *record.
 	note(!sameBackend || !sameToolchain(subject, ch), "toolchain", "the compiler", fmt.Sprintf("is no longer %s %s as it was then", ch.Backend, ch.Version))
 	note(ch.Space != q.Space.Digest(), "space", "the kernels, the defines or `where`", "have changed")
 	note(!sameProblem, "problem", q.Space.Problem.String(), "is another problem than "+ch.Problem.String())
-	note(sameProblem && ch.Setup != q.Setup, "setup", "the arguments, the launch or the check", "have changed")
+	note(sameProblem && ch.Setup != q.Setup, "setup", "the arguments, the launch, the check or the tag", "have changed")
 	note(!q.covered(ch), "budget", "the search", fmt.Sprintf("stopped after %d variants and %v", ch.Effort.Variants, ch.Effort.Time.Round(time.Second)))
 	return changes
 }

@@ -58,10 +58,13 @@ func openLedger(ctx context.Context, tiers record.Tiers, key cache.Key, label st
 	if r.Trials.Space == space {
 		l.spentBefore = r.Trials.Effort
 	}
+	anyRight := slices.ContainsFunc(r.Trials.List, func(t record.Trial) bool { return t.Status == record.Timed })
 	for _, t := range r.Trials.List {
 		t.Final = 0 // it cannot be compared with those of another final round
 		l.earlier, l.earlierCode[t.Key()] = append(l.earlier, t), t.Digest
-		if t.Status != record.NotCompiled {
+		// What no key covers may have been mended since: a header of a compile that failed, a lack of
+		// device memory, or, if every variant was wrong, a program's launch code or reference.
+		if again := t.Status == record.NotCompiled || t.Status == record.Unfit || t.Status == record.Wrong && !anyRight; !again {
 			l.outcomes[t.Digest] = measure.Outcome{Status: t.Status, Reason: t.Reason, Time: t.Time, Runs: t.Runs}
 		}
 	}
@@ -128,8 +131,9 @@ func (l *ledger) settle(result measured) []*record.Trial {
 func (l *ledger) enter(trials ...*record.Trial) []*record.Trial {
 	for _, t := range trials {
 		if digest, recalled := l.earlierCode[t.Key()]; !recalled || digest != t.Digest {
-			l.added, l.unsaved = l.added+1, true
+			l.added++
 		}
+		l.unsaved = true
 	}
 	l.trials = append(l.trials, trials...)
 	return trials
