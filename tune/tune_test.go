@@ -283,6 +283,24 @@ func TestTwoSearchesOnOneGPUNeverMeasureAtOnce(t *testing.T) {
 	wg.Wait()
 }
 
+func TestProgramsThatBeginTheSameSearchMakeItOnce(t *testing.T) {
+	t.Parallel()
+	first := newProgram(t)
+	var searches atomic.Int32
+	var wg sync.WaitGroup
+	for _, p := range []*program{first, start(t, first.dir)} {
+		bench, _ := p.bench(9)
+		tuner := p.tuner(2, 3)
+		wg.Go(func() {
+			if choice, err := tuner.Search(t.Context(), bench); assert.NoError(t, err) && choice.Searched {
+				searches.Add(1)
+			}
+		})
+	}
+	wg.Wait()
+	assert.EqualValues(t, 1, searches.Load())
+}
+
 func TestMistakesAreErrorsBeforeAnythingCompiles(t *testing.T) {
 	t.Parallel()
 	p := newProgram(t)

@@ -20,6 +20,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/base/wire"
@@ -74,6 +75,20 @@ func Run(ctx context.Context, c *compiler.Compiler, team Team, task Task) (*Answ
 	if err := r.meet(ctx, c); err != nil {
 		return nil, err
 	}
+	// Of processes that ask the same alone, one searches and the others take its answer.
+	// A job takes no such lock, since two jobs could each hold one that the other needs.
+	if len(r.members) == 1 {
+		question := wire.Labelled("search")
+		question.String(r.Target.Model)
+		for _, d := range [...]wire.Digest{r.members[0].Request, r.members[0].Space, r.members[0].Setup} {
+			question.Digest(d)
+		}
+		unlock, err := r.lock(ctx, question.Sum())
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+	}
 	var failure error
 	if r.first == team.Rank() {
 		r.leader, failure = newLeader(ctx, c, r)
@@ -85,6 +100,14 @@ func Run(ctx context.Context, c *compiler.Compiler, team Team, task Task) (*Answ
 		return nil, err
 	}
 	return r.conclude(ctx)
+}
+
+// lock keeps out the other processes that share this one's nearest tier.
+func (r *run) lock(ctx context.Context, key cache.Key) (unlock func(), _ error) {
+	if tiers := r.internals.Tiers(); len(tiers) > 0 {
+		return tiers[0].Lock(ctx, key)
+	}
+	return func() {}, nil
 }
 
 // meet tells the ranks of each other's GPUs, and checks that they tune the same thing.

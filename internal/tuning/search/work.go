@@ -112,7 +112,7 @@ func kernelOf(artifact *compiler.Artifact, name string) (compiler.Kernel, error)
 	}
 	found := kernelname.Symbols(name, artifact.Symbols, symbols)
 	if len(found) != 1 || !slices.Contains(symbols, found[0]) {
-		return compiler.Kernel{}, errs.Invalid(fmt.Errorf("%s does not single out one of the kernels of %s, which are %q", name, artifact.Name, symbols))
+		return compiler.Kernel{}, errs.Invalid(fmt.Errorf("%s has no kernel called %s, or several; its symbols are %q", artifact.Name, name, symbols))
 	}
 	return artifact.Kernels[slices.Index(symbols, found[0])], nil
 }
@@ -165,13 +165,11 @@ func (r *run) measure(ctx context.Context, queue []candidate, p plan, results ch
 	// Within a team a GPU has one timer. The lock keeps out other searches on the node.
 	gpu := wire.Labelled("timing on a GPU")
 	gpu.String(r.Device)
-	for _, tier := range r.internals.Tiers().Nearest() {
-		unlock, err := tier.Lock(ctx, gpu.Sum())
-		if err != nil {
-			return err
-		}
-		defer unlock()
+	unlock, err := r.lock(ctx, gpu.Sum())
+	if err != nil {
+		return err
 	}
+	defer unlock()
 	began := time.Now()
 	for _, c := range queue {
 		if ctx.Err() != nil || p.Left > 0 && time.Since(began) > p.Left {
