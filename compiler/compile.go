@@ -22,7 +22,7 @@ func (c *Compiler) compile(ctx context.Context, req *Request, o build.Options) (
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
-	return c.pipeline.compile(ctx, req.core(), o)
+	return c.pipeline.compile(ctx, new(req.core()), o)
 }
 
 // CompileAll serves the requests of a batch in parallel. It returns their

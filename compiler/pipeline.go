@@ -44,13 +44,13 @@ type pipeline struct {
 // compile serves one request from beginning to end. Two kinds of request are
 // answered from memory without all four steps, as package memo explains: a repeated one
 // that depends on no file, and one that a collective call has already served.
-func (p *pipeline) compile(ctx context.Context, req plan.Request, o build.Options) (*Artifact, error) {
-	shortcut := p.memo.Shortcut(&req)
+func (p *pipeline) compile(ctx context.Context, req *plan.Request, o build.Options) (*Artifact, error) {
+	shortcut := p.memo.Shortcut(req)
 	if a := shortcut.Get(); a != nil && !o.Fill {
 		p.store.Count(store.Hits, store.InMemory)
 		return a, nil
 	}
-	plans, err := p.Normalise(req, "")
+	plans, err := p.Normalise(*req, "")
 	if err != nil {
 		return nil, err
 	}

@@ -56,6 +56,11 @@ func (m *Memo[A]) Shortcut(req *plan.Request) Shortcut[A] {
 	if req.File != "" || req.FS != nil || len(req.Include) > 0 || len(req.Source) > plan.MaxSourceSize {
 		return Shortcut[A]{}
 	}
+	return Shortcut[A]{m, shortcutKey(req), m.Builder.Toolchains.Epoch()}
+}
+
+// shortcutKey is not generic, so that its buffers stay on the stack.
+func shortcutKey(req *plan.Request) (key cache.Key) {
 	var buf [256]byte
 	w := wire.Writer(buf[:0])
 	for _, s := range [...]string{"shortcut", req.Name, req.Arch, req.Backend, string(req.Emit)} {
@@ -74,12 +79,11 @@ func (m *Memo[A]) Shortcut(req *plan.Request) Shortcut[A] {
 			w.Digest(sha256.Sum256(readOnly(req.Headers[name])))
 		}
 	}
-	s := Shortcut[A]{memo: m, epoch: m.Builder.Toolchains.Epoch()}
 	h := sha256.New()
 	h.Write(w)
 	h.Write(readOnly(req.Source))
-	h.Sum(s.key[:0])
-	return s
+	h.Sum(key[:0])
+	return key
 }
 
 // readOnly returns the bytes of s without copying them.

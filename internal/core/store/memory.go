@@ -42,7 +42,7 @@ func NewMemory[T any](limit int64) *Memory[T] {
 }
 
 // Tier returns m as a tier.
-func (m *Memory[T]) Tier() *Tier { return &Tier{Name: InMemory, records: m} }
+func (m *Memory[T]) Tier() *Tier { return &Tier{Name: InMemory, prompt: true, records: m} }
 
 // Get returns the item under a key, and marks it as used.
 func (m *Memory[T]) Get(key cache.Key) (Item[T], bool) {

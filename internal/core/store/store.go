@@ -143,6 +143,10 @@ func Publish(ctx context.Context, e *entry.Entry, tiers ...*Tier) (tooLarge stri
 	if e.NotStored != "" {
 		return ""
 	}
+	if len(tiers) == 1 && tiers[0].prompt {
+		_ = tiers[0].add(context.Background(), e)
+		return ""
+	}
 	ctx, cancel := stall.Outlast(ctx, publishGrace)
 	defer cancel()
 	for _, t := range tiers {

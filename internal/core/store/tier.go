@@ -38,6 +38,8 @@ type Tier struct {
 	Owned  bool
 
 	path string // of any store that is a directory, also one of Config.Tiers
+	// prompt says that it never fails or stalls, so that a hit need not set timers for it.
+	prompt bool
 	records
 }
 
@@ -183,6 +185,10 @@ func (t *Tier) add(ctx context.Context, e *entry.Entry) error {
 
 // lockSlots takes the lock on a request's slots, or goes without.
 func (t *Tier) lockSlots(ctx context.Context, request wire.Digest) (unlock func()) {
+	if t.prompt {
+		unlock, _ = t.Lock(ctx, cache.Key{})
+		return unlock
+	}
 	// The lock is held only for a few reads and a write, so a long wait is a fault.
 	// A directory knows by itself when to give up.
 	wait := ctx
