@@ -17,6 +17,7 @@ import (
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
 	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
+	"github.com/kernelc/kernelc/internal/nvidia/pch"
 )
 
 // Compile compiles job.Source. When ctx ends it returns at once; the compiler
@@ -239,13 +240,14 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, outlook 
 	return part{output, arch, r.ptx}, nil
 }
 
-// runUnit compiles u as job sees the world. pch, if not nil, is the precompiled
-// header that u reads or writes.
-func (l *Library) runUnit(ctx context.Context, job *cuda.Job, u unit, pch *os.File) (result, error) {
+// runUnit compiles u as job sees the world. header, if not nil, is the precompiled
+// one that u reads or writes.
+func (l *Library) runUnit(ctx context.Context, job *cuda.Job, u unit, header *os.File) (result, error) {
 	v := newView(ctx, job, l.builtins)
 	v.texts[implicitPath] = []byte(u.implicit)
-	if pch != nil {
-		v.pch, v.texts[canaryPath], v.texts[definesPath] = pch, []byte(canary), []byte(u.defines)
+	if header != nil {
+		v.pch, v.texts[canaryPath], v.texts[definesPath] = header, []byte(canary), []byte(u.defines)
+		v.keepsHeap = pch.From(ctx).InWorker
 	}
 	r, err := onThread(ctx, l.api.libc, job.CPUs, func() (result, error) {
 		r := l.api.run(v, u)

@@ -1,14 +1,15 @@
 package nvrtc
 
 import (
-	"math/bits"
+	"cmp"
+	"io"
 	"os"
 	"path"
 	"strconv"
-	"strings"
 	"sync"
 	"unsafe"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -23,12 +24,16 @@ const (
 // header. The header is a copy of that memory with its pointers, so it serves
 // only a process whose heap has the same address.
 //
-// NVRTC reserves the heap with one mmap. Each compile then fills it from the start
-// with private mappings of the header, and of a temporary file of zeros.
+// NVRTC reserves the heap with one mmap. Each compile fills it from the start with
+// private mappings of the header and of a temporary file of zeros, and then wipes it.
+// A compile writes to half of those pages, and spends a quarter of its time on the
+// faults. So here the heap is plain memory in huge pages, and files are copied into it.
 type heap struct {
 	mu sync.Mutex
-	// start is zero until the heap is reserved. From clean on, it has never been used.
+	// start is zero until the heap is reserved. From clean on, it holds only zeros.
 	start, clean uintptr
+	// mapsFiles says that a file could not be copied, and was mapped after all.
+	mapsFiles bool
 }
 
 // isAtUsualAddress reports whether the heap is, or may yet be, where other processes have theirs.
@@ -38,43 +43,82 @@ func (h *heap) isAtUsualAddress() bool {
 	return h.start == 0 || h.start == heapAddress
 }
 
-// use notes a mapping, and reports whether it lies in the part of the heap that was never used.
-func (h *heap) use(addr, length uintptr) (clean bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.start == 0 || addr < h.start || addr+length > h.start+heapSize {
-		return false
-	}
-	clean, h.clean = addr >= h.clean, max(h.clean, addr+length)
-	return clean
-}
+func (h *heap) bytes(from, to uintptr) []byte { return unsafe.Slice(cPointer[byte](from), to-from) }
 
-// mmap places the heap, and fills it with plain memory instead of the file of
-// zeros. That takes a third off the time of making a header.
+// mmap places the heap, and does the mappings inside it by other means.
 func (f *confinement) mmap(addr, length uintptr, protection, flags, fd int32, offset uintptr) uintptr {
-	mmap := func() uintptr {
+	mmap := func(addr uintptr) uintptr {
 		return callPointer(f.libc.mmap, addr, length, uintptr(protection), uintptr(flags), uintptr(fd), offset)
 	}
-	v, clean := f.view(), f.heap.use(addr, length)
-	switch {
-	case v == nil:
-	case addr == 0 && length == heapSize && flags&unix.MAP_ANONYMOUS != 0:
-		addr = heapAddress // only a hint, so nothing is overwritten
-		if addr = mmap(); addr != ^uintptr(0) {
-			_ = unix.Madvise(unsafe.Slice(cPointer[byte](addr), length), unix.MADV_HUGEPAGE)
-			f.heap.mu.Lock()
-			defer f.heap.mu.Unlock()
-			f.heap.start, f.heap.clean = addr, addr
+	const failed = ^uintptr(0)
+	h, v := &f.heap, f.view()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	inside := h.start != 0 && h.start <= addr && addr+length <= h.start+heapSize && flags&unix.MAP_FIXED != 0
+	switch whole := length == heapSize && flags&unix.MAP_ANONYMOUS != 0; {
+	case whole && inside && v != nil && v.keepsHeap && !h.mapsFiles:
+		return addr
+	case whole && (inside || addr == 0 && v != nil):
+		if addr = mmap(cmp.Or(addr, heapAddress)); addr != failed { // the latter is a hint, and overwrites nothing
+			h.start, h.clean, h.mapsFiles = addr, addr, false
+			_ = unix.Madvise(h.bytes(addr, addr+length), unix.MADV_HUGEPAGE)
 		}
 		return addr
-	case v.zeros != nil && fd == *v.zeros && flags == unix.MAP_PRIVATE|unix.MAP_FIXED:
+	case !inside:
+		return mmap(addr)
+	case v != nil && v.zeros != nil && fd == *v.zeros:
 		v.parsed.extend(addr, length)
-		if clean {
-			return addr
-		}
-		flags, fd, offset = flags|unix.MAP_ANONYMOUS, -1, 0
+		clear(h.bytes(addr, min(max(addr, h.clean), addr+length)))
+		h.clean = max(h.clean, addr+length)
+		return addr
+	case v != nil && v.pch != nil && h.copyHeader(&v.copied, window{fd, addr - offset, addr, addr + length}):
+		return addr
 	}
-	return mmap()
+	h.clean, h.mapsFiles = max(h.clean, addr+length), true
+	return mmap(addr)
+}
+
+// A window is a part of the heap with the bytes of a file that would begin at origin.
+type window struct {
+	fd               int32
+	origin, from, to uintptr
+}
+
+// copyHeader fills a window, or reports that it could not. NVRTC asks for the
+// header in thousands of small ones, in order. So all the rest of the file is
+// copied with the first, on several cores, and ahead keeps what is left of that.
+func (h *heap) copyHeader(ahead *window, w window) bool {
+	if w.fd != ahead.fd || w.origin != ahead.origin || w.from != ahead.from {
+		var status unix.Stat_t
+		if *ahead != (window{}) || w.from != h.start || unix.Fstat(int(w.fd), &status) != nil {
+			return false
+		}
+		*ahead = w
+		ahead.to = min(max(w.origin+uintptr(status.Size), w.from), h.start+heapSize)
+		h.clean = max(h.clean, ahead.to)
+		if readAll(int(w.fd), h.bytes(ahead.from, ahead.to), int64(w.from-w.origin)) != nil {
+			ahead.to = ahead.from
+		}
+	}
+	ahead.from = w.to
+	return w.to <= ahead.to
+}
+
+func readAll(fd int, data []byte, offset int64) error {
+	const piece = 16 << 20
+	var reading errgroup.Group
+	reading.SetLimit(4)
+	for at := 0; at < len(data); at += piece {
+		reading.Go(func() error {
+			part := data[at:min(at+piece, len(data))]
+			n, err := unix.Pread(fd, part, offset+int64(at))
+			if err == nil && n < len(part) {
+				err = io.ErrUnexpectedEOF
+			}
+			return err
+		})
+	}
+	return reading.Wait()
 }
 
 // isZerosFile reports whether name is like /tmp/edg0_PID, which is what NVRTC calls its file of zeros.
@@ -82,63 +126,3 @@ func isZerosFile(name string) bool {
 	matched, _ := path.Match("edg[0-9]*_"+strconv.Itoa(os.Getpid()), path.Base(name)) // the pattern is valid
 	return matched
 }
-
-// An extent is the memory that one compile has taken from the heap.
-type extent struct {
-	start, end uintptr
-	hasGaps    bool
-}
-
-func (e *extent) extend(addr, length uintptr) {
-	if e.start == 0 {
-		e.start, e.end = addr, addr
-	}
-	e.hasGaps = e.hasGaps || addr != e.end
-	e.end = addr + length
-}
-
-// identifiers returns the strings in e that something in e points to, as far as
-// they look like identifiers that begin with a letter.
-//
-// NVRTC enters an identifier into its symbol table as soon as it asks whether that
-// is a macro. So while a header is being saved, these include every name whose
-// definition could have changed it: also one that was pasted together, or only
-// tested by #ifdef. NVIDIA does not promise that, so see [canary].
-func (e *extent) identifiers() nameSet {
-	if e.start == 0 || e.hasGaps {
-		return ""
-	}
-	const word = unsafe.Sizeof(uintptr(0))
-	memory := unsafe.Slice(cPointer[byte](e.start), e.end-e.start)
-	words := unsafe.Slice(cPointer[uintptr](e.start), (e.end-e.start)/word)
-	// Marking first lets the strings be read in the order of memory.
-	pointedTo := make([]uint64, len(words)/64+1)
-	for _, pointer := range words {
-		if i := (pointer - e.start) / word; i < uintptr(len(words)) && pointer%word == 0 {
-			pointedTo[i/64] |= 1 << (i % 64)
-		}
-	}
-	var names strings.Builder
-	names.WriteByte('\n')
-	for i, marks := range pointedTo {
-		for ; marks != 0; marks &= marks - 1 {
-			text := memory[(i*64+bits.TrailingZeros64(marks))*int(word):]
-			n := 0
-			for n < len(text) && (isLetter(text[n]) || n > 0 && (text[n] == '_' || '0' <= text[n] && text[n] <= '9')) {
-				n++
-			}
-			if n > 0 && n < len(text) && text[n] == 0 {
-				names.Write(text[:n])
-				names.WriteByte('\n')
-			}
-		}
-	}
-	return nameSet(names.String())
-}
-
-func isLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'z' }
-
-// A nameSet is names with a line break before and after each.
-type nameSet string
-
-func (s nameSet) has(name string) bool { return strings.Contains(string(s), "\n"+name+"\n") }

@@ -3,7 +3,6 @@ package nvrtc
 import (
 	"bytes"
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
@@ -95,16 +94,32 @@ func (t *trace) code(c *wire.Coder) {
 // holds reports whether a compile would see the same now. It reads every file
 // again, which takes a hundredth of the time of parsing them.
 func (t *trace) holds() bool {
+	buffer := make([]byte, 256<<10)
 	for path, then := range t.files {
 		var status unix.Stat_t
 		now := sight(&status, unix.Stat(path, &status))
 		if now.present && then.opened {
-			text, err := os.ReadFile(path)
-			now.opened, now.content = err == nil, xxhash.Sum64(text)
+			now.content, now.opened = sumOf(path, buffer)
 		}
 		if now != then {
 			return false
 		}
 	}
 	return true
+}
+
+// sumOf does without an os.File, which costs more than reading a small header does.
+func sumOf(path string, buffer []byte) (sum uint64, ok bool) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, false
+	}
+	defer unix.Close(fd)
+	for hash := xxhash.New(); ; {
+		n, err := unix.Read(fd, buffer)
+		if n <= 0 {
+			return hash.Sum64(), err == nil
+		}
+		_, _ = hash.Write(buffer[:n]) // it never fails
+	}
 }

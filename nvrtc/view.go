@@ -58,6 +58,10 @@ type view struct {
 	zeros       *int32
 	parsed      extent
 	identifiers nameSet
+	// copied is the part of the header that is in the heap before NVRTC has asked for it.
+	copied window
+	// keepsHeap spares the next compile the cost of fresh memory.
+	keepsHeap bool
 
 	trace trace
 	// fault is the first failure to see a file that may be there. NVRTC would

@@ -38,10 +38,22 @@ type recipeBuilder struct {
 	steps
 	kind    textKind
 	indexOf map[search]int // without the flags that accumulate
+	// answers spare a search that many headers make.
+	answers map[question]answer
+}
+
+type question struct {
+	search
+	probe bool
+}
+
+type answer struct {
+	files []cpp.File[node]
+	final bool
 }
 
 func newRecipeBuilder(snap *snapshot, p *SearchPath, k textKind) *recipeBuilder {
-	return &recipeBuilder{finder: newFinder(snap, p), kind: k, indexOf: map[search]int{}}
+	return &recipeBuilder{finder: newFinder(snap, p), kind: k, indexOf: map[search]int{}, answers: map[question]answer{}}
 }
 
 // A walker finds the files that cpp.Walk asks for, and records each search in a
@@ -252,6 +264,16 @@ func (w *walker) rootIsAbsent(name string) bool {
 
 // record runs a search, adds it to b's recipe and returns the files to walk.
 func (w *walker) record(b *recipeBuilder, s search, ref cpp.Ref) (files []cpp.File[node], final bool) {
+	q := question{s, ref.Probe}
+	a, ok := b.answers[q]
+	if !ok {
+		a.files, a.final = w.recordNew(b, s, ref)
+		b.answers[q] = a
+	}
+	return slices.Clip(a.files), a.final
+}
+
+func (w *walker) recordNew(b *recipeBuilder, s search, ref cpp.Ref) (files []cpp.File[node], final bool) {
 	matches, final := b.search(s)
 	if final && len(matches) > 0 && matches[0].kind == dirInclude && !w.read.mayContain(matches[0].stamp) {
 		// The compiler did not read it: either the #include was skipped, or the host compiler reordered the path.

@@ -91,6 +91,9 @@ func start(ctx context.Context, program string, g *greeting, cpus []int, log *sl
 	return nil, fmt.Errorf("%s %w: %w", program, errUnfit, err)
 }
 
+// keepMemory makes malloc keep what one compile frees for the next, which saves a tenth of a small one's time.
+const keepMemory = "glibc.malloc.trim_threshold=0x10000000:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.top_pad=0x1000000:glibc.malloc.hugetlb=1"
+
 // environment hides the launcher's variables, so that whatever runs before a
 // program's main cannot take the worker for a rank.
 func environment() []string {
@@ -99,7 +102,8 @@ func environment() []string {
 			return strings.HasPrefix(entry, prefix)
 		})
 	})
-	return append(env, variable+"=1", "GOMAXPROCS=4")
+	tunables := strings.TrimSuffix(keepMemory+":"+os.Getenv("GLIBC_TUNABLES"), ":") // of two values, the later holds
+	return append(env, variable+"=1", "GOMAXPROCS=4", "GLIBC_TUNABLES="+tunables)
 }
 
 // A death is the error of a worker that ended before its final reply.

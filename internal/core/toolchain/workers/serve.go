@@ -64,7 +64,7 @@ func (s *server) serve(factory Factory) error {
 		return nil //nolint:nilerr // the parent has been told
 	}
 
-	sharing := pch.Sharing{InUse: func(key wire.Digest) { s.reply(&reply{header: &key}) }}
+	sharing := pch.Sharing{InWorker: true, InUse: func(key wire.Digest) { s.reply(&reply{header: &key}) }}
 	if g.node.Path != "" {
 		g.node.Logger = log
 		sharing.Store = newStore(cache.NewDir(g.node), g.toolchain)
