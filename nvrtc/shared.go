@@ -56,7 +56,9 @@ func (l *Library) load(ctx context.Context, store pch.Store, file *os.File, s *s
 		l.logger.Info("removing a precompiled header", "path", file.Name(), "because", err)
 		discard(file)
 		l.headers.setVerdict(ctx, s.key(), pch.Unseen)
+		return nil, nil
 	}
+	pch.From(ctx).Loaded(h.trace.read)
 	return h, nil
 }
 

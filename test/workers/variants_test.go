@@ -135,7 +135,7 @@ func compareVariants(t *testing.T, nvrtc, library string, count int, shape func(
 	require.NoError(t, os.RemoveAll(cache))
 
 	var comparing errgroup.Group
-	comparing.SetLimit(runtime.NumCPU())
+	comparing.SetLimit(min(runtime.NumCPU(), 8))
 	for i, got := range through {
 		comparing.Go(func() error {
 			if want := plainly(t, nvrtc, requests[i]); want != nil {
@@ -175,6 +175,7 @@ func TestSharedHeadersGiveAPlainCompilesResult(t *testing.T) {
 			"debug":    {4, func(r *compiler.Request) { r.Options = []string{"-G"} }},
 		} {
 			t.Run(library+"/"+name, func(t *testing.T) {
+				t.Parallel()
 				compareVariants(t, testenv.NVRTC(t), library, max(1, *variants*way.percent/100), way.shape)
 			})
 		}

@@ -75,7 +75,7 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 
 	c := &compile{Builder: b, ctx: ctx, q: q, reuse: o.Reuse}
 	defer c.background.Wait()
-	task := toolchain.Task{Job: q.Job, Units: q.Units, InBatch: o.InBatch}
+	task := toolchain.Task{Job: q.Job, Units: q.Units, InBatch: o.InBatch, Foresee: c.foresee}
 	task.Job.CPUs = o.Limiter.cpus
 	if before.Untracked == "" { // a pipe can be read only once
 		task.Lookup = c.lookup

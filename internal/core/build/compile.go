@@ -38,6 +38,11 @@ func (c *compile) lookup(seen *cuda.Output, key, exact [32]byte) (stop bool) {
 	return c.reused != nil
 }
 
+// foresee does a part of finding the dependencies while the compiler is at work.
+func (c *compile) foresee(files []string) {
+	c.background.Go(func() { c.Tracker.ReadAhead(c.ctx, c.q.Job.Dir, files) })
+}
+
 func (c *compile) dependencies(out *cuda.Output) *inputs.Scan {
 	c.background.Wait()
 	if c.q.IsCall() {

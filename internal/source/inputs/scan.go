@@ -57,8 +57,8 @@ func (t *Tracker) Survey(ctx context.Context, of Subject) *Scan {
 	return &Scan{Untracked: w.unreadable, snapshot: w.user.snapshot, user: w.user}
 }
 
-// parseAll fills the Tracker's memory with some files, on all cores.
-func (t *Tracker) parseAll(ctx context.Context, dir string, files []string) {
+// ReadAhead fills the Tracker's memory with some files, on all cores.
+func (t *Tracker) ReadAhead(ctx context.Context, dir string, files []string) {
 	workers := min(runtime.GOMAXPROCS(0), maxStampWorkers, 1+len(files)/stampsPerWorker)
 	var wg sync.WaitGroup
 	for worker := 0; worker < workers && workers > 1; worker++ {
@@ -66,7 +66,8 @@ func (t *Tracker) parseAll(ctx context.Context, dir string, files []string) {
 			for i := worker; i < len(files) && ctx.Err() == nil; i += workers {
 				path := paths.Join(dir, files[i])
 				if stamp := StampOf(path); stamp.regular() && stamp.stable(t.now()) {
-					_, _ = t.file(path, stamp, true) // the walk meets the same error
+					// The compiles of a batch end together, with the same files. The walk meets any error again.
+					_, _, _ = t.reading.Do(path, func() (any, error) { return t.file(path, stamp, true) })
 				}
 			}
 		})
@@ -80,7 +81,7 @@ func (t *Tracker) parseAll(ctx context.Context, dir string, files []string) {
 // When ctx ends, the result means nothing.
 func (t *Tracker) Scan(ctx context.Context, of Subject, sys *System, out *cuda.Output) *Scan {
 	if out != nil {
-		t.parseAll(ctx, of.Job.Dir, out.Read)
+		t.ReadAhead(ctx, of.Job.Dir, out.Read)
 	}
 	snap := t.newSnapshot()
 	set := &readSet{complete: out != nil && (out.Read != nil || out.Tried != nil), unreached: map[inode]string{}, sizesAndTimes: map[[2]int64]bool{}}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/cache"
@@ -36,6 +37,7 @@ type Tracker struct {
 	files     *lru.Cache[string, File]
 	statCache *lru.Cache[wire.Digest, *cachedSum]
 	vouched   *lru.Cache[wire.Digest, struct{}]
+	reading   singleflight.Group
 }
 
 // NewTracker returns a Tracker that leaves what other processes can reuse in notes.

@@ -93,6 +93,8 @@ type reply struct {
 	log *record
 	// header is the precompiled header that is in use from now on, or zero for none.
 	header *wire.Digest
+	// foreseen is for toolchain.Task.Foresee.
+	foreseen []string
 
 	final  bool
 	output *toolchain.Output
@@ -104,6 +106,7 @@ type reply struct {
 func (r *reply) code(c *wire.Coder) {
 	wire.Optional(c, &r.log, codeRecord)
 	wire.Optional(c, &r.header, (*wire.Coder).Digest)
+	c.Strings(&r.foreseen)
 	c.Bool(&r.final)
 	wire.Optional(c, &r.output, codeOutput)
 	toolchain.CodeError(c, &r.err)

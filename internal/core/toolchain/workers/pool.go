@@ -78,7 +78,7 @@ func (p *Pool) Run(ctx context.Context, tc *toolchain.Toolchain, task toolchain.
 		if w == nil {
 			return p.runHere(ctx, tc, task)
 		}
-		r, err := w.ask(ctx, o.code)
+		r, err := w.ask(ctx, o.code, task.Foresee)
 		var d *death
 		switch {
 		case err == nil:

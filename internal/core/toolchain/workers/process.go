@@ -74,7 +74,7 @@ func start(ctx context.Context, program string, g *greeting, cpus []int, log *sl
 
 	waiting, cancel := context.WithTimeoutCause(ctx, greetingWait, fmt.Errorf("it did not answer within %v", greetingWait))
 	defer cancel()
-	r, err := p.ask(waiting, g.code)
+	r, err := p.ask(waiting, g.code, nil)
 	if err == nil {
 		err = r.err
 	}
@@ -120,7 +120,7 @@ func (d *death) Error() string { return d.cause }
 
 // ask sends a message and returns the final reply. After an error, which is the
 // context's or a *death, the worker is gone.
-func (p *process) ask(ctx context.Context, message func(*wire.Coder)) (*reply, error) {
+func (p *process) ask(ctx context.Context, message func(*wire.Coder), foresee func([]string)) (*reply, error) {
 	stop := context.AfterFunc(ctx, func() { _ = p.socket.SetDeadline(time.Now()) })
 	defer stop()
 	d := new(death)
@@ -134,6 +134,8 @@ func (p *process) ask(ctx context.Context, message func(*wire.Coder)) (*reply, e
 			p.log.LogAttrs(ctx, slog.Level(r.log.level), r.log.message, r.log.attrs()...)
 		case r.header != nil:
 			d.header = *r.header
+		case len(r.foreseen) > 0 && foresee != nil:
+			foresee(r.foreseen)
 		default:
 			d.begun = true
 		}
