@@ -247,7 +247,7 @@ func (l *Library) runUnit(ctx context.Context, job *cuda.Job, u unit, header *os
 	v.texts[implicitPath] = []byte(u.implicit)
 	if header != nil {
 		v.pch, v.texts[canaryPath], v.texts[definesPath] = header, []byte(canary), []byte(u.defines)
-		v.keepsHeap = pch.From(ctx).InWorker
+		v.keepsHeap, v.systemDirs = pch.From(ctx).InWorker, l.systemDirs()
 	}
 	r, err := onThread(ctx, l.api.libc, job.CPUs, func() (result, error) {
 		r := l.api.run(v, u)

@@ -90,3 +90,22 @@ func TestAWarningAboutAMovedDefineIsAPlainCompiles(t *testing.T) {
 	t.Parallel()
 	variantsMatch(t, testenv.NVRTC(t), "#define EXTRA 0", "#define TILE 3\n"+addsTile, []string{"TILE=1"}, []string{"TILE=3"}, []string{"TILE=2"})
 }
+
+func TestAnEnumeratorIsSpelledAsInAPlainCompile(t *testing.T) {
+	const (
+		scoped = "#define EXTRA 0\nnamespace n { enum E { a }; }\n"
+		length = "template <auto V> constexpr int length() { return sizeof(__PRETTY_FUNCTION__); }\n"
+		calls  = "\n__global__ void k(int* p) { *p = length<n::a>() + TILE; }\n"
+	)
+	later := testenv.WriteFile(t, t.TempDir()+"/later.h", length)
+	eachToolkitIfLong(t, func(t *testing.T, toolkit string) {
+		for _, source := range []string{
+			length + calls,
+			`#include "` + later + `"` + calls,
+			"template <auto V> int length() { assert(threadIdx.x); return 1; }" + calls,
+			"template <auto V> int length() { return 1u < 0 || threadIdx.x < 0; }" + calls,
+		} {
+			variantsMatch(t, toolkit, scoped, source, []string{"TILE=1"}, []string{"TILE=2"})
+		}
+	})
+}

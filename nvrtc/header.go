@@ -12,7 +12,6 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/wire"
-	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
 	"github.com/kernelc/kernelc/internal/nvidia/pch"
 )
 
@@ -72,12 +71,6 @@ func (s *split) second() unit {
 	return u
 }
 
-// showsIn reports whether a log could betray that defines were moved. A warning
-// about a macro says where that was defined.
-func (s *split) showsIn(log string) bool {
-	return strings.Contains(log, definesPath) || slices.ContainsFunc(s.moved, func(d define) bool { return strings.Contains(log, `"`+d.name+`"`) })
-}
-
 // A header is a precompiled prefix. It never changes.
 type header struct {
 	key  wire.Digest
@@ -106,7 +99,7 @@ func (l *Library) precompile(ctx context.Context, s *split) (*header, result, er
 	if err == nil {
 		err = unix.Fstat(fd, &status)
 	}
-	if err != nil || !r.pchCreated || r.trace.volatile || isVolatile(fmt.Append(nil, u.source, u.options)) || warnsOfParse(r.log) {
+	if err != nil || !r.pchCreated || r.needsPlain || warnsOfParse(r.log) {
 		h.file.Close()
 		return nil, r, err
 	}
@@ -124,12 +117,4 @@ func (l *Library) runWith(ctx context.Context, job *cuda.Job, u unit, h *header)
 	inUse(h.key)
 	defer inUse(wire.Digest{})
 	return l.runUnit(ctx, job, u, h.file)
-}
-
-// warnsOfParse reports whether log has a diagnostic that a compile through the
-// precompiled header would lose. Those on unused functions come at the end of each.
-func warnsOfParse(log string) bool {
-	return slices.ContainsFunc(diagnostic.Parse(log), func(d cuda.Diagnostic) bool {
-		return !strings.HasPrefix(d.Message, "function ") || !strings.HasSuffix(d.Message, "but never referenced")
-	})
 }

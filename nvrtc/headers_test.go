@@ -189,3 +189,12 @@ func TestTheImplicitNamesDoNotClashWithTheToolkitsHeaders(t *testing.T) {
 		assert.Empty(t, log.String())
 	})
 }
+
+func TestCuTeDoesNotClashWithTheImplicitNames(t *testing.T) {
+	t.Parallel()
+	lib, log := openLogging(t, testenv.NVRTC(t))
+	job := text("#include <cutlass/floating_point_nvrtc.h>\n__global__ void k(int* p) { *p = cutlass::fpclassify(1.f) == FP_NORMAL; }")
+	job.Include = []string{testenv.Prefix(t, "cutlass") + "/include"}
+	compile(t, lib, job)
+	assert.NotContains(t, log.String(), "compiling again")
+}

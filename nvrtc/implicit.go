@@ -115,10 +115,10 @@ var declarationOf = sync.OnceValue(func() map[string]string {
 			lines[word] = includeLine(functionsHeader)
 		}
 	}
-	pattern := regexp.MustCompile(`(?m)^(?:#define (\w+).*|typedef .* (\w+);)\n`)
+	pattern := regexp.MustCompile(`(?m)^(?:#define (\w+).*|typedef .* (\w+);|enum \{ (\w+).*)\n`)
 	for _, header := range []string{implicitHeader, "limits.h", "math.h", "stddef.h", "stdio.h", "stdlib.h", "time.h"} {
 		for _, match := range pattern.FindAllStringSubmatch(string(headers[header]), -1) {
-			lines[match[1]+match[2]] += match[0] // nullptr_t is in std too
+			lines[match[1]+match[2]+match[3]] += match[0] // nullptr_t is in std too
 		}
 	}
 	return lines

@@ -31,7 +31,7 @@ const (
 // result is the same either way: any trouble leads to a plain compile.
 func (l *Library) compileWithPrefix(ctx context.Context, job *cuda.Job, u unit, outlook Outlook) (result, error) {
 	s := &split{job: job, whole: u, prefix: includePrefix(u.source)}
-	if s.prefix == "" || l.api.pchStatus == 0 || pch.From(ctx).Off {
+	if s.prefix == "" || l.api.pchStatus == 0 || pch.From(ctx).Off || u.needsPlainCompile() {
 		return l.runUnit(ctx, job, u, nil)
 	}
 	s.moved = movableDefines(u.options)
@@ -47,7 +47,7 @@ func (l *Library) compileWithPrefix(ctx context.Context, job *cuda.Job, u unit, 
 	if h != nil && len(used) == 0 {
 		r, err := l.runWith(ctx, job, s.second(), h)
 		refused = r.status != success || strings.Contains(r.log, pchPath)
-		if err != nil || !refused && !s.showsIn(r.log) {
+		if err != nil || !refused && !s.differsFromPlain(r) {
 			l.logger.Debug("used a precompiled header", "name", u.name)
 			r.trace.include(h.trace)
 			return r, err

@@ -93,6 +93,15 @@ func TestOnlyRepeatedHeavyHeadersArePrecompiled(t *testing.T) {
 	assert.Contains(t, log.String(), "used a precompiled header")
 }
 
+func TestNothingIsPrecompiledForFullDebugInformation(t *testing.T) {
+	lib, uses := openCounting(t)
+	job := text(usesHeavy, "-G")
+	job.Include = []string{filepath.Dir(writeHeavy(t, t.TempDir(), 1))}
+	compile(t, lib, job)
+	compile(t, lib, job)
+	assert.Zero(t, uses())
+}
+
 func TestOnlyOneGuessAtATimeGoesUnpaid(t *testing.T) {
 	lib, uses := openCounting(t)
 	dir := t.TempDir()
@@ -151,7 +160,7 @@ func TestAPrecompiledHeaderIsNeverStale(t *testing.T) {
 	expect("8002")
 
 	job.Defines = []string{"NDEBUG"}
-	job.Options = []string{"-G"}
+	job.Options = []string{"-lineinfo"}
 	expect("8002")
 }
 

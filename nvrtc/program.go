@@ -37,6 +37,7 @@ type result struct {
 	ptx, cubin, ltoir []byte
 	symbols           map[string]string
 	pchCreated        bool
+	needsPlain        bool    // see view
 	identifiers       nameSet // those in the header that was created
 	trace             trace
 }
@@ -70,7 +71,7 @@ func (a *api) run(v *view, u unit) result {
 
 	r := result{status: call(a.compile, program, uintptr(len(u.options)), uintptr(unsafe.Pointer(cStrings(&pins, u.options))))}
 	r.log = string(trimNUL(fetch(program, a.log)))
-	r.trace, r.identifiers = v.trace, v.identifiers
+	r.trace, r.identifiers, r.needsPlain = v.trace, v.identifiers, v.needsPlain
 	if r.status != success {
 		return r
 	}

@@ -1,7 +1,6 @@
 package nvrtc
 
 import (
-	"bytes"
 	"maps"
 	"slices"
 
@@ -18,15 +17,6 @@ type trace struct {
 	bytes int
 	// files holds, by absolute path, each file that was read or looked for.
 	files map[string]sighting
-	// volatile says that a header, on disk or not, isVolatile. Only precompiling asks.
-	volatile bool
-}
-
-// isVolatile reports whether text names a macro whose value a precompiled header would freeze.
-func isVolatile(text []byte) bool {
-	return slices.ContainsFunc([]string{"__BASE_FILE__", "__DATE__", "__TIME"}, func(name string) bool {
-		return bytes.Contains(text, []byte(name))
-	})
 }
 
 // The zero sighting is that of an absent file.

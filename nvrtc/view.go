@@ -58,6 +58,9 @@ type view struct {
 	zeros       *int32
 	parsed      extent
 	identifiers nameSet
+	// needsPlain says that a file rules out a precompiled header. Those in systemDirs are trusted more.
+	needsPlain bool
+	systemDirs []string
 	// copied is the part of the header that is in the heap before NVRTC has asked for it.
 	copied window
 	// keepsHeap spares the next compile the cost of fresh memory.
@@ -121,7 +124,7 @@ func (v *view) readFile(name string) ([]byte, error) {
 		}
 		v.texts[full] = text
 	}
-	v.trace.volatile = v.trace.volatile || v.pch != nil && isVolatile(text)
+	v.needsPlain = v.needsPlain || v.pch != nil && v.needsPlainCompile(full, text)
 	if len(text) == 0 {
 		return v.blank[:], nil
 	}

@@ -1,5 +1,5 @@
 // What nvcc supplies with no #include, through cuda_runtime.h and the C library.
-// Here and in the headers below, each macro and typedef has a line of its own and
+// Here and in the headers below, each macro, enum and typedef has a line of its own and
 // needs no other, so that implicit.go can supply it alone.
 #pragma once
 #include "limits.h"

@@ -35,11 +35,12 @@
 #define HUGE_VALF ((float)__INFINITY__)
 #define MAXFLOAT 3.40282347e+38F
 
-#define FP_NAN 0
-#define FP_INFINITE 1
-#define FP_ZERO 2
-#define FP_SUBNORMAL 3
-#define FP_NORMAL 4
+// These are no macros, since CUTLASS declares its own.
+enum { FP_NAN = 0 };
+enum { FP_INFINITE = 1 };
+enum { FP_ZERO = 2 };
+enum { FP_SUBNORMAL = 3 };
+enum { FP_NORMAL = 4 };
 #define FP_ILOGB0 (-2147483647 - 1)
 #define FP_ILOGBNAN (-2147483647 - 1)
 

@@ -55,8 +55,10 @@ template <int Items> __global__ void k(ELEMENT* p) {
 #include <cuda/std/array>
 #include <cuda/std/complex>
 #include <cuda/std/tuple>
+template <cuda::thread_scope Scope, class T> __device__ void named(T) { int unused; }
 template <int Items> __global__ void k(ELEMENT* p) {
   cuda::std::array<ELEMENT, Items> items{p[threadIdx.x]};
+  named<cuda::thread_scope_device>(cuda::atomic_ref<ELEMENT, cuda::thread_scope_block>(*p));
   auto [first, width] = cuda::std::make_tuple(ADJUST(items[0]), WIDTH);
   cuda::atomic_ref<ELEMENT, cuda::thread_scope_device>(*p).fetch_add(first * abs(cuda::std::complex<float>(width, p[1])));
 `,
@@ -117,7 +119,7 @@ func compareVariants(t *testing.T, nvrtc, library string, count int, shape func(
 		}
 		shape(&requests[i])
 		// Text with debug information begins with #line, after which nothing is precompiled.
-		if r := &requests[i]; slices.Contains(r.Options, "-lineinfo") || slices.Contains(r.Options, "-G") {
+		if r := &requests[i]; slices.Contains(r.Options, "-lineinfo") {
 			r.File, r.Source, r.Name = file, "", ""
 		} else {
 			r.Source += strings.Repeat("\n", random.IntN(3)) + fmt.Sprintf("__device__ int line%d = __LINE__;\n", i)
@@ -172,7 +174,7 @@ func TestSharedHeadersGiveAPlainCompilesResult(t *testing.T) {
 			"cubin":    {76, func(*compiler.Request) {}},
 			"ptx":      {8, func(r *compiler.Request) { r.Emit, r.Arch, r.Options = compiler.PTX, "sm_80", []string{"-std=c++20"} }},
 			"lineinfo": {12, func(r *compiler.Request) { r.Options = []string{"-lineinfo", "--use_fast_math"} }},
-			"debug":    {4, func(r *compiler.Request) { r.Options = []string{"-G"} }},
+			"fatbin":   {4, func(r *compiler.Request) { r.Emit, r.Arch = compiler.Fatbin, "sm_90a" }},
 		} {
 			t.Run(library+"/"+name, func(t *testing.T) {
 				t.Parallel()

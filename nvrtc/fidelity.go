@@ -1,0 +1,62 @@
+package nvrtc
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
+)
+
+// This file lists the ways in which a precompiled header could change a result.
+//
+// It freezes the macros for the time and the source's name. And NVRTC mangles the
+// names of enumerators before it saves a header, so that afterwards __PRETTY_FUNCTION__
+// and full debug information spell n::a as n::_ZN1n1aE.
+
+// needsPlainCompile reports whether a unit's own texts rule out a precompiled header.
+func (u unit) needsPlainCompile() bool {
+	text := fmt.Append(nil, u.source, u.options)
+	return slices.Contains(u.options, "--device-debug") || isVolatile(text) || spellsNames(text)
+}
+
+// needsPlainCompile is the same for a header. NVIDIA's libraries put the spelling
+// of a function only into messages, which [result.spellsMangledName] sees.
+func (v *view) needsPlainCompile(path string, text []byte) bool {
+	hasPrefix := func(dir string) bool { return strings.HasPrefix(path, dir+"/") }
+	inLibrary := func(name string) bool { return strings.Contains(path, "/"+name) }
+	return isVolatile(text) || spellsNames(text) &&
+		!slices.ContainsFunc(v.systemDirs, hasPrefix) && !slices.ContainsFunc(heavyLibraries, inLibrary) && !inLibrary("cuda/std/")
+}
+
+func isVolatile(text []byte) bool { return mentions(text, "__BASE_FILE__", "__DATE__", "__TIME") }
+
+func spellsNames(text []byte) bool {
+	return mentions(text, "__PRETTY_FUNCTION__", "_FUNCSIG", "source_location", "pretty_nameof")
+}
+
+func mentions(text []byte, words ...string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return bytes.Contains(text, []byte(word)) })
+}
+
+// spellsMangledName looks for "::_Z", which PTX writes as numbers.
+func (r result) spellsMangledName() bool {
+	return strings.Contains(r.log, "::_Z") || mentions(r.ptx, "58, 58, 95, 90")
+}
+
+// differsFromPlain reports whether r, which was compiled through the header of s,
+// may not be what a plain compile gives. A warning about a macro says where that was defined.
+func (s *split) differsFromPlain(r result) bool {
+	return r.needsPlain || r.spellsMangledName() || strings.Contains(r.log, definesPath) ||
+		slices.ContainsFunc(s.moved, func(d define) bool { return strings.Contains(r.log, `"`+d.name+`"`) })
+}
+
+// warnsOfParse reports whether log has a diagnostic that a compile through the
+// precompiled header would lose. Those on unused functions come at the end of each.
+func warnsOfParse(log string) bool {
+	return slices.ContainsFunc(diagnostic.Parse(log), func(d cuda.Diagnostic) bool {
+		return !strings.HasPrefix(d.Message, "function ") || !strings.HasSuffix(d.Message, "but never referenced")
+	})
+}
