@@ -41,6 +41,7 @@ bench: build
 	go run ./bench -kernelc bin/kernelc
 
 dist:
+	@scripts/tools.sh dist
 	scripts/dist.sh $(or $(VERSION),devel)
 
 clean:

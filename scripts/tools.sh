@@ -37,6 +37,7 @@ packages() {
 	openmpi5) echo "openmpi=5.0.11" ;;
 	mpich5) echo "mpich=5.0.2" ;;
 	cutlass) echo "--no-deps cutlass=4.3.5" ;;
+	dist) echo "python=3.12 pip wheel=0.48.0 gcc_impl_linux-64=14.3.0 sysroot_linux-64=2.17 gcc_impl_linux-aarch64=14.3.0 sysroot_linux-aarch64=2.17" ;;
 	lint) echo "golangci-lint=2.12.2" ;;
 	peers) echo "ccache=4.14 sccache=0.11.0 hyperfine=1.20.0" ;;
 	stores) echo "minio-server=2025.01.20.14.49.07 valkey-server=9.1.0" ;;
@@ -149,7 +150,7 @@ for name; do
 		for name in cuda12 openmpi5 mpich5 intelmpi mvapich cutlass lint peers pycuda stores; do install "$name"; done
 		for name in cuda12.0 cuda13.2 nvrtc13.4 gcc14; do install "$name"; done
 		;;
-	campaign) "${BASH_SOURCE[0]}" all cuda12.2 cuda12.4 cuda12.6 cuda12.8 cuda13.1 eigen ;;
+	campaign) "${BASH_SOURCE[0]}" all cuda12.2 cuda12.4 cuda12.6 cuda12.8 cuda13.1 eigen dist ;;
 	*) install "$name" ;;
 	esac
 done
