@@ -21,6 +21,7 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/cache/remote"
+	"github.com/kernelc/kernelc/internal/base/handover"
 	"github.com/kernelc/kernelc/internal/testkit/proxy"
 	"github.com/kernelc/kernelc/internal/testkit/stores"
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
@@ -77,33 +78,50 @@ func (s site) compileOnce(t *testing.T) {
 	if testenv.Long() {
 		clients = 200
 	}
-	replicas := []*daemon{s.start(t, t.TempDir()), s.start(t, t.TempDir()), s.start(t, t.TempDir())}
-	var compiles atomic.Int32
-	var jobs sync.WaitGroup
-	begin := time.Now()
-	for i := range clients {
-		c := replicas[i%len(replicas)].client(t, siteToken)
+	var (
+		jobs                    sync.WaitGroup
+		askers                  sync.Map
+		asking, compiles, turns atomic.Int32
+	)
+	replicas := proxy.To(t, s.start(t, t.TempDir()).url, s.start(t, t.TempDir()).url, s.start(t, t.TempDir()).url)
+	balancer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		holder := r.Header.Get("Kernelc-Holder")
+		r.Header.Set("Kernelc-Process", "1@"+holder) // as if each client were a process
+		replicas.ServeHTTP(w, r)
+		if r.Method == http.MethodDelete {
+			turns.Add(1)
+		} else if _, again := askers.LoadOrStore(holder, nil); holder != "" && !again {
+			asking.Add(1)
+		}
+	}))
+	defer balancer.Close()
+
+	var stored time.Time
+	for range clients {
+		c := (&daemon{url: balancer.URL}).client(t, siteToken)
 		jobs.Go(func() {
+			_, err := c.Get(t.Context(), key)
+			assert.ErrorIs(t, err, cache.ErrNotFound)
+			wait, _ := handover.Observe(t.Context()) // as a compiler does
+			unlock, err := c.Lock(wait, key)
+			if !assert.NoError(t, err) {
+				return
+			}
+			defer unlock()
 			got, err := c.Get(t.Context(), key)
 			if errors.Is(err, cache.ErrNotFound) {
-				unlock, failed := c.Lock(t.Context(), key)
-				if !assert.NoError(t, failed) {
-					return
-				}
-				defer unlock()
-				if got, err = c.Get(t.Context(), key); errors.Is(err, cache.ErrNotFound) {
-					compiles.Add(1)
-					time.Sleep(700 * time.Millisecond)
-					got = dataOf(key, 50_000)
-					err = c.Put(t.Context(), key, got)
-				}
+				compiles.Add(1)
+				assert.Eventually(t, func() bool { return int(asking.Load()) == clients }, time.Minute, 10*time.Millisecond)
+				got = dataOf(key, 50_000)
+				err, stored = c.Put(t.Context(), key, got), time.Now()
 			}
 			assert.NoError(t, err)
 			assert.True(t, bytes.Equal(dataOf(key, 50_000), got))
 		})
 	}
 	jobs.Wait()
-	t.Logf("%d clients, %d compile, %v", clients, compiles.Load(), time.Since(begin).Round(time.Millisecond))
+	t.Logf("%d clients, %d compile, %d took the lease; all had the record %v after its upload",
+		clients, compiles.Load(), turns.Load(), time.Since(stored).Round(time.Millisecond))
 	assert.EqualValues(t, 1, compiles.Load())
 }
 
