@@ -138,6 +138,11 @@ func (w *wanderer) header(name string) string {
 	text = w.pick("", "", "// a comment\n", "#define BUILT __DATE__ __FILE__\n") + text
 	// The line of a warning, and of a value, must follow the comments above them.
 	text += w.pick("", "", "", "\n#warning here", "\n#pragma nv_diag_suppress 1234567 // "+w.pick("a", "b"), fmt.Sprintf("\n#undef %s\n#define %[1]s (__builtin_LINE() %% 10)", macro))
+	if w.rand.IntN(8) == 0 {
+		text += fmt.Sprintf("\n#undef %s\n#define %[1]s (sizeof(__FILE__) %% 10)", macro) // this gives the source's path
+	} else if w.rand.IntN(8) == 0 {
+		text += fmt.Sprintf("\n#undef %s\n#ifndef %[1]sOWN\n#define %[1]sOWN\nenum { %[1]sPATH = sizeof(__FILE__) };\n#endif\n#define %[1]s (%[1]sPATH %% 10)", macro)
+	}
 	optional := func(name string) string { return fmt.Sprintf("\n#if __has_include(%s)\n#include %[1]s\n#endif", name) }
 	switch macro {
 	case "X_":
@@ -196,6 +201,9 @@ func (w *wanderer) edit() {
 			w.req.Headers = map[string]string{name: w.header(name)}
 		}
 		w.note("in memory %q", w.req.Headers)
+	case kind == 14 && w.rand.IntN(2) == 0:
+		w.req.File = w.pick("src/k.cu", "./src/k.cu", "src/../src/k.cu")
+		w.note("call the source %s", w.req.File)
 	case kind == 14:
 		w.note("move the tree")
 		moved := w.t.TempDir() + "/tree"

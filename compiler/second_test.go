@@ -98,6 +98,38 @@ func TestAnUnusedClockOrPathDoesNotStandInTheWayOfAHit(t *testing.T) {
 	})
 }
 
+func TestAHeadersOwnPathDoesNotTieTheSourceToItsDirectory(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, newConfig(t), compiler.NVCC, "#include <a.h>")
+	w.write("a/a.h", "enum { V = sizeof(__FILE__) };")
+	w.compiles(len("a/a.h") + 1)
+	w.rename("src", "moved")
+	w.req.File = "moved/k.cu"
+	w.hitsAtOnce(len("a/a.h") + 1)
+	w.rename("a", "elsewhere")
+	w.req.Include = []string{"elsewhere"}
+	w.compiles(len("elsewhere/a.h") + 1)
+}
+
+// Since glibc 2.38, assert takes its place from built-in functions.
+func TestAnAssertTiesAnEntryToItsOwnPlaceAlone(t *testing.T) {
+	t.Parallel()
+	const header = `extern "C" __attribute__((device)) void __assert_fail(const char *, const char *, unsigned, const char *);
+__attribute__((global)) void f() { __assert_fail ("x", __builtin_FILE (), __builtin_LINE (), __extension__ __PRETTY_FUNCTION__); }`
+	w := newWorld(t, newConfig(t), compiler.NVCC, "#include <a.h>\n#include <checks.h>")
+	w.write("a/a.h", "#define V 1\nstruct S;")
+	w.write("a/checks.h", header)
+	before := w.compile()
+	w.write("a/a.h", "// a comment\n#define V 1\nstruct S;")
+	w.restart()
+	assert.Equal(t, compiler.Local, w.compile().Origin)
+	w.write("a/checks.h", "\n"+header)
+	lower := w.compile()
+	assert.NotEqual(t, before.Image, lower.Image)
+	w.rename("a", "b")
+	assert.NotEqual(t, lower.Image, w.compile().Image)
+}
+
 func TestWhatMakesOnlyThePreprocessorFailIsNoHit(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

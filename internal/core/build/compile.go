@@ -72,7 +72,7 @@ func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Ent
 		}
 	} else {
 		scan.AddQuoted(quoted(q, e.Log, out.Layout))
-		userPaths, systemPaths = pathsInImage(q, scan.UsesPath, headers, e.Image)
+		userPaths, systemPaths = pathsInImage(q, scan, headers, e.Image)
 	}
 	e.HoldsPaths = userPaths != 0 || e.Request != q.ID
 	e.User, e.System = scan.Observe(c.ctx, userPaths, systemPaths)

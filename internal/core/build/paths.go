@@ -18,7 +18,7 @@ import (
 // pathsInImage says which paths an image may depend on. They get there through debug
 // information, through text that names __FILE__, and through other files'
 // macros, such as assert, which only the image itself shows.
-func pathsInImage(q *Query, usesPath bool, headers []inputs.Header, image []byte) (user, system inputs.Embedded) {
+func pathsInImage(q *Query, scan *inputs.Scan, headers []inputs.Header, image []byte) (user, system inputs.Embedded) {
 	if q.Units != nil {
 		return 0, 0
 	}
@@ -35,8 +35,11 @@ func pathsInImage(q *Query, usesPath bool, headers []inputs.Header, image []byte
 	for _, h := range headers {
 		paths = append(paths, h.Path)
 	}
-	if len(paths) > 0 && (debug || usesPath || slices.ContainsFunc(paths, func(p string) bool { return holds(lastElement(p)) })) {
+	if len(paths) > 0 && (debug || scan.UsesPath || slices.ContainsFunc(paths, func(p string) bool { return holds(lastElement(p)) })) {
 		user = inputs.EmbeddedPaths
+		if scan.SparesSource && !debug && !holds(lastElement(q.Job.File)) {
+			user |= inputs.ExceptSource
+		}
 		if (debug || lto) && slices.ContainsFunc(paths, func(p string) bool { return !path.IsAbs(p) }) {
 			user |= inputs.EmbeddedWorkDir
 		}

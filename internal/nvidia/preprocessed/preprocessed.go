@@ -10,6 +10,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"hash"
 	"regexp"
 	"slices"
@@ -110,10 +111,18 @@ func (p *parser) line(line []byte) {
 	}
 }
 
+// assertsOwnPlace is how the assert of glibc 2.38 and later says where it stands.
+const assertsOwnPlace = ", __builtin_FILE (), __builtin_LINE (), __extension__ __PRETTY_FUNCTION__)"
+
 // notePosition looks for the means by which code learns where it stands. That the
 // library defines source_location, and gives it to its own exceptions, tells device code nothing.
 func (p *parser) notePosition(code []byte) {
-	builtin := bytes.Contains(code, []byte("__builtin_")) && slices.ContainsFunc([]string{"LINE", "COLUMN", "FILE", "source_location"},
+	builtin := bytes.Contains(code, []byte("__builtin_"))
+	if builtin && bytes.Contains(code, []byte(assertsOwnPlace)) { // it asks about this line alone, as __FILE__ and __LINE__ would
+		code, p.Asserts[p.name] = bytes.ReplaceAll(code, []byte(assertsOwnPlace), nil), true
+		fmt.Fprintf(p.tokens, "%q %d", p.name, p.number)
+	}
+	builtin = builtin && slices.ContainsFunc([]string{"LINE", "COLUMN", "FILE", "source_location"},
 		func(name string) bool { return bytes.Contains(code, []byte("__builtin_"+name)) })
 	if builtin || bytes.Contains(code, []byte("source_location")) {
 		library := strings.HasSuffix(p.name, "/source_location") || strings.HasSuffix(p.name, "/cuda/std/__exception/cuda_error.h")

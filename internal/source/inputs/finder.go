@@ -142,7 +142,7 @@ func (s *steps) run(snap *snapshot, p *SearchPath) *result {
 	w.Strings(out.appeared)
 	s.putOrder(&w, out.matches)
 	s.putCopies(&w, f, out.matches)
-	if s.embedded&EmbeddedPaths != 0 {
+	if s.embedded&(EmbeddedPaths|ExceptSource) == EmbeddedPaths {
 		w.String(p.source)
 	}
 	if s.embedded&EmbeddedWorkDir != 0 {

@@ -27,6 +27,7 @@ type Embedded int
 const (
 	EmbeddedPaths   Embedded = 1 << iota // of the source and the headers, as spelled
 	EmbeddedWorkDir                      // the working directory
+	ExceptSource                         // with EmbeddedPaths: only those of the headers
 )
 
 // A start is where a search looks before the search path.

@@ -32,6 +32,8 @@ type Scan struct {
 	ClockIn string
 	// UsesPath says that the code may hold the path of one of the user's files.
 	UsesPath bool
+	// SparesSource says that the source's path is known not to be one of them.
+	SparesSource bool
 	// UsesName says that the code of a call may hold the program's name.
 	UsesName bool
 
@@ -99,6 +101,7 @@ func (t *Tracker) Scan(ctx context.Context, of Subject, sys *System, out *cuda.O
 	}
 	s := &Scan{snapshot: snap, user: w.user, system: w.system}
 	s.ClockIn, s.UsesPath = w.volatile(out)
+	s.SparesSource = w.sparesSource(out)
 	s.Untracked, s.Incomplete = w.unreadable, w.unknown
 	return s
 }

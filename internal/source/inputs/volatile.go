@@ -32,7 +32,7 @@ func (w *walker) volatile(out *cuda.Output) (clockIn string, usesPath bool) {
 			}
 		}
 	}
-	remapped := slices.ContainsFunc(w.options.Host(), func(word string) bool { return strings.Contains(word, "prefix-map") })
+	remapped := w.remapsPaths()
 	for n, unit := range w.units {
 		if unit == nil {
 			continue
@@ -57,6 +57,23 @@ func (w *walker) volatile(out *cuda.Output) (clockIn string, usesPath bool) {
 		clockIn = cmp.Or(clockIn, w.nameOf(in))
 	}
 	return clockIn, usesPath
+}
+
+func (w *walker) remapsPaths() bool {
+	return slices.ContainsFunc(w.options.Host(), func(word string) bool { return strings.Contains(word, "prefix-map") })
+}
+
+// sparesSource reports whether the preprocessed text shows that no code has the source's own path.
+func (w *walker) sparesSource(out *cuda.Output) bool {
+	if out == nil || out.Strings == nil || out.AsksPosition || w.job.File == "" || strings.ContainsAny(w.job.File, `"\`) || w.remapsPaths() {
+		return false
+	}
+	for text := range out.Strings {
+		if strings.Contains(text, path.Base(w.job.File)) {
+			return false
+		}
+	}
+	return true
 }
 
 // holdsClock reports whether some string looks like a value of __DATE__, __TIME__ or __TIMESTAMP__.
