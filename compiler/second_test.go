@@ -130,6 +130,17 @@ __attribute__((global)) void f() { __assert_fail ("x", __builtin_FILE (), __buil
 	assert.NotEqual(t, lower.Image, w.compile().Image)
 }
 
+func TestTextWithLineInformationIsStoredInEveryFormat(t *testing.T) {
+	t.Parallel()
+	b := &kernelBench{t: t, cfg: newConfig(t)}
+	b.c = open(t, b.cfg)
+	for _, format := range []compiler.Format{compiler.Cubin, compiler.Fatbin, compiler.Object} {
+		a := b.build(compiler.Request{Source: storeKernel, Defines: []string{"V=1"}, Options: []string{"-lineinfo"}, Arch: arch, Backend: compiler.NVCC, Emit: format})
+		assert.False(t, a.NamesSource)
+		assert.Equal(t, format == compiler.Object, len(a.Headers) > 0)
+	}
+}
+
 func TestWhatMakesOnlyThePreprocessorFailIsNoHit(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

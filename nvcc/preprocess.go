@@ -133,7 +133,9 @@ func (t *Toolchain) seen(w *workspace, texts []*preprocessed.Text, log string) (
 			seen.Strings[w.job.SourcePath] = true
 		}
 		for _, include := range text.Includes {
-			seen.Includes = append(seen.Includes, w.located(include))
+			if !w.viaStdin() || include.Name != w.input() {
+				seen.Includes = append(seen.Includes, w.located(include))
+			}
 		}
 		for name, layout := range text.Layout {
 			name = strings.TrimPrefix(name, w.root)

@@ -37,6 +37,7 @@ type Scan struct {
 	// UsesName says that the code of a call may hold the program's name.
 	UsesName bool
 
+	ended        time.Time // of a survey
 	snapshot     *snapshot
 	user, system *recipeBuilder
 }
@@ -56,7 +57,7 @@ func (t *Tracker) Survey(ctx context.Context, of Subject) *Scan {
 	const maxFiles = 256
 	w := t.newWalker(t.newSnapshot(), of, nil, &readSet{})
 	w.walk(ctx, cpp.Walker[node]{Literal: true, MaxFiles: maxFiles}, nil)
-	return &Scan{Untracked: w.unreadable, snapshot: w.user.snapshot, user: w.user}
+	return &Scan{Untracked: w.unreadable, ended: t.now(), snapshot: w.user.snapshot, user: w.user}
 }
 
 // ReadAhead fills the Tracker's memory with some files, on all cores.
@@ -132,8 +133,8 @@ func (t *Tracker) newWalker(snap *snapshot, of Subject, sys *System, read *readS
 // Digest is a digest of what the scan saw of the user's files, wherever they lie.
 func (s *Scan) Digest() wire.Digest { return s.user.run(s.snapshot, s.user.searchPath).sum }
 
-// Age is the time since the scan began.
-func (s *Scan) Age() time.Duration { return s.snapshot.tracker.now().Sub(s.snapshot.taken) }
+// Age is the time since a Survey ended.
+func (s *Scan) Age() time.Duration { return s.snapshot.tracker.now().Sub(s.ended) }
 
 // AwaitTick returns once a write to any file of the scan is sure to change its
 // status. Otherwise an edit that is undone during the compile could go unseen.
