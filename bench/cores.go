@@ -113,9 +113,16 @@ func smallVariants(ctx context.Context, l *lab) error {
 	if err != nil {
 		return err
 	}
-	medians, err := race(l.longRounds(), l.warm(ctx, b, l.emptyCache), l.xargs(ctx, b, runtime.NumCPU()))
+	// Only the first run in a cache takes the digest of NVRTC's library, which is 100 MB.
+	dir := l.emptyCache()
+	again := l.warm(ctx, b, func() string { return dir })
+	if _, err := again(); err != nil {
+		return err
+	}
+	medians, err := race(l.longRounds(), again, l.warm(ctx, b, l.emptyCache), l.xargs(ctx, b, runtime.NumCPU()))
 	if err == nil {
-		l.add(row{fmt.Sprintf("%d small variants", b.size()), underXargs, medians[0], medians[1], timesAsFast(7)})
+		l.add(row{fmt.Sprintf("%d small variants, with the toolchain known", b.size()), underXargs, medians[0], medians[2], timesAsFast(7)},
+			row{"The same from an empty cache", underXargs, medians[1], medians[2], timesAsFast(7)})
 	}
 	return err
 }

@@ -3,6 +3,8 @@
 // launcher, picks a device, and gives the compiler, the array engine and the GPU
 // communicator. [Job.Close] ends them in the right order, and [Run] does both.
 //
+// Call [compiler.OfferWorker] at the top of main, so that NVRTC can use every core.
+//
 // A rank that fails never leaves the others waiting. What goes wrong in Start or
 // [Job.CollectiveKernel] is an error on every rank. A failure of the program's
 // own is passed to Close, which tells the other ranks if they are closing too,

@@ -9,7 +9,8 @@
 // process; optimisation and assembly run in parallel.
 //
 // A library stays loaded until the process ends. NVRTC runs in the caller's
-// address space, so a crash in it is a crash of the program.
+// address space, so a crash in it is a crash of the program. Package compiler
+// therefore runs it in worker processes where it can.
 package nvrtc
 
 import (

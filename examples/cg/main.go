@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/gpujob"
 )
 
@@ -22,6 +23,7 @@ type options struct {
 }
 
 func main() {
+	compiler.OfferWorker()
 	var opts options
 	flag.IntVar(&opts.size, "size", 64, "points along each side of the cube")
 	flag.Float64Var(&opts.tolerance, "tolerance", 1e-8, "stop at this residual, relative to the first")

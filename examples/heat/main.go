@@ -34,6 +34,7 @@ type options struct {
 }
 
 func main() {
+	compiler.OfferWorker()
 	var opts options
 	flag.StringVar(&opts.backend, "backend", "", "nvcc or nvrtc (default: nvcc if there is one)")
 	flag.IntVar(&opts.size, "size", 512, "cells along each side of the plate")

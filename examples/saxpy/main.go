@@ -19,6 +19,7 @@ extern "C" __global__ void saxpy(int n, float a, const float* x, float* y) {
 }`
 
 func main() {
+	compiler.OfferWorker()
 	log.SetFlags(0)
 	if err := gpujob.Run(context.Background(), gpujob.Config{}, run); err != nil {
 		log.Fatal("saxpy: ", err)
