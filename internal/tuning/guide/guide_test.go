@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kernelc/kernelc/internal/base/expr"
+	"github.com/kernelc/kernelc/internal/testkit/testenv"
 	"github.com/kernelc/kernelc/internal/tuning/space"
 )
 
@@ -67,21 +68,26 @@ func replay(t *testing.T, g *Guide, choose func(int) ([]space.Point, error), bud
 }
 
 func TestATenthOfARealSpaceComesNearItsBestAndBeatsChance(t *testing.T) {
+	seeds := uint64(4)
+	if testenv.Long() {
+		seeds = 20
+	}
+	median := func(sorted []float64) float64 { return (sorted[seeds/2-1] + sorted[seeds/2]) / 2 }
 	for _, name := range []string{"gemm", "stencil"} {
 		s, points, times := recorded(t, name)
 		timeOf := func(p space.Point) time.Duration { return times[p.Key()] }
 		best := float64(slices.Min(slices.Collect(maps.Values(times))))
 		var guided, random []float64
-		for seed := range uint64(20) {
+		for seed := range seeds {
 			g, r := New(s, points, seed), New(s, points, seed)
 			guided = append(guided, float64(replay(t, g, g.Promising, len(points)/10, timeOf))/best)
 			random = append(random, float64(replay(t, r, r.Random, len(points)/10, timeOf))/best)
 		}
 		slices.Sort(guided)
 		slices.Sort(random)
-		t.Logf("%s: guided: median %.4f, worst %.4f; random: median %.4f, worst %.4f", name, (guided[9]+guided[10])/2, guided[19], (random[9]+random[10])/2, random[19])
-		assert.Less(t, guided[10], 1.03, name)
-		assert.Less(t, guided[10], random[9], name)
+		t.Logf("%s: guided: median %.4f, worst %.4f; random: median %.4f, worst %.4f", name, median(guided), guided[seeds-1], median(random), random[seeds-1])
+		assert.Less(t, median(guided), 1.03, name)
+		assert.Less(t, median(guided), median(random), name)
 	}
 }
 
