@@ -67,7 +67,7 @@ func nameOf(req compiler.Request) string {
 
 // label tells a request from the other variants of its kernel.
 func label(req compiler.Request) string {
-	return strings.Join(slices.Concat([]string{nameOf(req), req.Arch}, req.Defines, req.Names), " ")
+	return strings.Join(slices.Concat([]string{nameOf(req)}, strings.Fields(req.Arch), req.Defines, req.Names), " ")
 }
 
 // outcomeOf says where an artifact came from, and if it lacks what its maker expects.

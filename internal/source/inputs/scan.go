@@ -16,6 +16,7 @@ import (
 	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
+	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 	"github.com/kernelc/kernelc/internal/source/cpp"
 )
 
@@ -54,7 +55,10 @@ type Subject struct {
 // hundred. It expands no macro and does not enter the toolchain's headers, and so
 // is quick. It serves to notice edits and to tell requests apart, never to hit.
 func (t *Tracker) Survey(ctx context.Context, of Subject) *Scan {
-	const maxFiles = 256
+	maxFiles := 256
+	if of.Job.Format == nvrtccall.Format { // a call names the toolkit's headers as if they were its own
+		maxFiles = 16
+	}
 	w := t.newWalker(t.newSnapshot(), of, nil, &readSet{})
 	w.walk(ctx, cpp.Walker[node]{Literal: true, MaxFiles: maxFiles}, nil)
 	return &Scan{Untracked: w.unreadable, ended: t.now(), snapshot: w.user.snapshot, user: w.user}
