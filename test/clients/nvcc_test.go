@@ -100,3 +100,24 @@ func TestAProgramKeepsTheNVCCThatItWouldHaveChosen(t *testing.T) {
 	assert.Equal(t, 3, strings.Count(once, "kernelc-run/cuda-"))
 	assert.Equal(t, once, u.run(append([]string{u.kernelc, "run"}, variables...)...), "nested")
 }
+
+func TestARecordingOutlastsTheDirectoriesOfItsSources(t *testing.T) {
+	const script = `d=$(mktemp -d); cp source "$d/k.cu"; nvcc -cubin -w -arch=sm_90 -I"$INCLUDE" "$d/k.cu" -o out.cubin; rm -r "$d"
+		mkdir -p kept; echo '#include "../source"' >kept/k.cu; nvcc -ptx -w -arch=sm_90 -I"$INCLUDE" kept/k.cu -o out.ptx`
+	u := withToolkit(t)
+	u.with("KERNELC_RECORD=seen.yaml").run("sh", "-ec", script)
+	u.with("KERNELC_RECORD=seen.yaml").run("sh", "-ec", script)
+
+	node := u.with("KERNELC_CACHE_DIR=" + t.TempDir())
+	stdout, _ := node.exec(u.kernelc, "warm", "seen.yaml")
+	assert.Equal(t, "2 kernels: 2 compiled, 0 cached, 0 failed\n", stdout)
+	node.with("KERNELC_CACHE_ONLY=1").run("sh", "-ec", script)
+	assert.Equal(t, "compiled 2, hits 2", node.counts())
+}
+
+func TestTheCallsThatGoToTheRealNVCCAreCountedByReason(t *testing.T) {
+	u := withToolkit(t)
+	u.write("wrong.cu", "#error wrong\n")
+	u.run("sh", "-c", `exec 2>/dev/null; nvcc -ptx wrong.cu; nvcc -ptx --keep wrong.cu; nvcc wrong.cu; PTXAS_FLAGS=-v nvcc -ptx wrong.cu; true`)
+	assert.Equal(t, "compiled 0, hits 0, error 1, option 1, usage 1, variable 1", u.counts())
+}

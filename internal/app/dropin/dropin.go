@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/app/notes"
 	"github.com/kernelc/kernelc/nvcc"
 )
 
@@ -59,6 +60,7 @@ func Main(ctx context.Context, args []string, cfg compiler.Config) (exit int) {
 		return fail(exitNoToolchain, notFound)
 	}
 	cfg.Logger.Info("leaving the call to nvcc", "why", err)
+	notes.New(cfg.CacheDir, cfg.LockWait).CountPassedOn(notes.ReasonOf(err))
 	program, env := nvcc.Invocation(path, env)
 	err = syscall.Exec(program, append([]string{program}, args...), env)
 	if errors.Is(err, syscall.ENOEXEC) { // a script without #!, which a shell would run
@@ -85,15 +87,20 @@ type server struct {
 // serve answers a call, or says why it cannot.
 func serve(ctx context.Context, args []string, cfg compiler.Config, path string, env []string) error {
 	if name := uncovered(env, path); name != "" {
-		return fmt.Errorf("the variable %s is set", name)
+		return notes.Variable.Mark(fmt.Errorf("the variable %s is set", name))
 	}
 	args, err := withEnvironmentFlags(args)
 	if err != nil {
-		return err
+		return notes.Variable.Mark(err)
 	}
 	call, err := parse(args)
-	if err != nil {
-		return err
+	if errors.Is(err, errNoCompile) {
+		return notes.Usage.Mark(err)
+	} else if err != nil {
+		return notes.Option.Mark(err)
+	}
+	if cfg.Record != nil {
+		cfg.Record = withSourceText(cfg.Record, call)
 	}
 	cfg.Env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		return strings.HasPrefix(entry, prependVariable+"=") || strings.HasPrefix(entry, appendVariable+"=")
@@ -121,6 +128,9 @@ func serve(ctx context.Context, args []string, cfg compiler.Config, path string,
 		}
 	}
 	image, log, err := s.compile(ctx, call)
+	if errors.Is(err, compiler.ErrNotCached) && call.request.Emit == compiler.Preprocessed && path != "" {
+		return notes.Usage.Mark(errors.New("it only preprocesses, which no recording holds"))
+	}
 	if err != nil {
 		return err
 	}
@@ -130,7 +140,7 @@ func serve(ctx context.Context, args []string, cfg compiler.Config, path string,
 func (s *server) compile(ctx context.Context, call *call) (image []byte, log string, err error) {
 	path, err := realPath(call.request.File)
 	if err != nil {
-		return nil, "", err
+		return nil, "", notes.Usage.Mark(err)
 	}
 	if source, ok := namelessSource(call); ok {
 		image, err := s.preprocessNameless(ctx, call.request, source)

@@ -66,10 +66,8 @@ func parse(args []string) (*call, error) {
 		"cubin": compiler.Cubin, "ptx": compiler.PTX, "fatbin": compiler.Fatbin, "preprocess": compiler.Preprocessed, "compile": compiler.Object,
 	}[p.phase]
 	switch {
-	case format == "" || p.file == "":
-		return nil, errors.New("it does not compile one file without linking it")
-	case p.language != "cu" && (p.language != "" || filepath.Ext(p.file) != ".cu"):
-		return nil, errors.New("the source is not CUDA")
+	case format == "" || p.file == "", p.language != "cu" && (p.language != "" || filepath.Ext(p.file) != ".cu"):
+		return nil, errNoCompile
 	case format == compiler.Preprocessed && (p.options.Has("debug", "device-debug") || slices.Contains(p.options.Host(), "-g")):
 		return nil, errors.New("the preprocessor would record the working directory")
 	}
@@ -103,8 +101,9 @@ func (p *parser) words(words []string) error {
 }
 
 var (
-	errRepeated = errors.New("it repeats or contradicts an earlier word")
-	errSpecial  = errors.New("it has characters that nvcc or its shell treat specially")
+	errNoCompile = errors.New("it does not compile one CUDA file without linking it")
+	errRepeated  = errors.New("it repeats or contradicts an earlier word")
+	errSpecial   = errors.New("it has characters that nvcc or its shell treat specially")
 )
 
 func once(field *string, value string) error {

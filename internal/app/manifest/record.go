@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -43,9 +44,16 @@ func NewRecorder(path string) *Recorder {
 }
 
 // Add records a request whose Dir is absolute or does not matter, and which has no FS.
+// If it has both a File and that file's text as Source, a copy of the file is recorded.
 func (r *Recorder) Add(req compiler.Request) error {
 	if req.Emit == compiler.Preprocessed {
 		return nil // It is no kernel.
+	}
+	if req.File != "" && req.Source != "" {
+		var err error
+		if req, err = r.withCopy(req); err != nil {
+			return fmt.Errorf("cannot keep a copy of the source beside %s: %w", r.path, err)
+		}
 	}
 	id := fingerprint(req)
 	if _, repeat := r.seen.Load(id); repeat {
@@ -58,6 +66,18 @@ func (r *Recorder) Add(req compiler.Request) error {
 	}
 	r.seen.Store(id, true)
 	return nil
+}
+
+// withCopy puts a request's source into a directory beside the manifest, named after its text.
+func (r *Recorder) withCopy(req compiler.Request) (compiler.Request, error) {
+	sum := sha256.Sum256([]byte(req.Source))
+	dir, name := fmt.Sprintf("%s.sources/%x", r.path, sum[:8]), filepath.Base(req.File)
+	err := os.MkdirAll(dir, 0o777)
+	if err == nil {
+		err = atomicfile.WriteBytes(filepath.Join(dir, name), []byte(req.Source))
+	}
+	req.Dir, req.File, req.Source = dir, name, ""
+	return req, err
 }
 
 // add returns only once it has read the request back from the file, so that a

@@ -1,5 +1,12 @@
 package notes
 
+import (
+	"errors"
+
+	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
+)
+
 // A Reason says why another program's compile was left to the real compiler.
 type Reason string
 
@@ -18,6 +25,33 @@ const (
 	// Fault: anything else went wrong in kernelc.
 	Fault Reason = "fault"
 )
+
+// Mark returns err with a reason for ReasonOf to find.
+func (r Reason) Mark(err error) error { return marked{err, r} }
+
+type marked struct {
+	error
+	reason Reason
+}
+
+func (m marked) Unwrap() error { return m.error }
+
+// ReasonOf returns the reason that an error is marked with, or that a Compiler's error stands for.
+func ReasonOf(err error) Reason {
+	switch m, ok := errors.AsType[marked](err); {
+	case ok:
+		return m.reason
+	case errors.Is(err, nvrtccall.ErrOption):
+		return Option
+	case errors.Is(err, compiler.ErrInvalid):
+		return Usage
+	case errors.As(err, new(*compiler.CompileError)):
+		return Error
+	case errors.As(err, new(*compiler.ToolchainError)):
+		return Toolchain
+	}
+	return Fault
+}
 
 // CountPassedOn adds one call to what `kernelc cache stats` shows as passed on.
 func (s *Store) CountPassedOn(why Reason) {

@@ -17,6 +17,9 @@ import (
 	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 )
 
+// refusal begins the log of a compile that the settings forbid.
+const refusal = "kernelc: "
+
 // A server turns the library's requests into those of a Compiler.
 type server struct {
 	compiler *compiler.Compiler
@@ -42,10 +45,10 @@ func (s *server) answer(ctx context.Context, data []byte) *reply {
 	artifact, err := s.compiler.Compile(ctx, req)
 	if errors.Is(err, compiler.ErrNotCached) || errors.Is(err, compiler.ErrTimeout) {
 		// The user's own settings forbid what the real library would do.
-		return &reply{verdict: refused, results: map[string][]byte{logKind: fmt.Appendf(nil, "kernelc: %v\n\x00", err)}}
+		return &reply{verdict: refused, results: map[string][]byte{logKind: []byte(refusal + err.Error() + "\n\x00")}}
 	}
 	if err != nil {
-		return s.passOn(ctx, name, reasonFor(err), err)
+		return s.passOn(ctx, name, notes.ReasonOf(err), err)
 	}
 	outputs, err := nvrtccall.Decode(artifact.Image)
 	if err != nil {
@@ -76,20 +79,6 @@ func (r *request) translate() (compiler.Request, error) {
 		req.Headers[name] = r.headers[i]
 	}
 	return req, nil
-}
-
-func reasonFor(err error) notes.Reason {
-	switch {
-	case errors.Is(err, nvrtccall.ErrOption):
-		return notes.Option
-	case errors.Is(err, compiler.ErrInvalid):
-		return notes.Usage
-	case errors.As(err, new(*compiler.CompileError)):
-		return notes.Error
-	case errors.As(err, new(*compiler.ToolchainError)):
-		return notes.Toolchain
-	}
-	return notes.Fault
 }
 
 // passOn leaves a compile to the real library. It warns once if the cause is not in the program.
