@@ -61,7 +61,7 @@ func examineNode(ctx context.Context, opts Options) []Check {
 		return result
 	}
 	driver, survey, library := start(probeDriver, nil), start(probeNVML, nil), start(probeLibrary, nil)
-	dirs, remote := start(probeDirs, nil), start(probeRemote, nil)
+	dirs, remote, hooks := start(probeDirs, nil), start(probeRemote, nil), start(probeHooks, nil)
 
 	targets := func(req *request) { req.Archs = driver().Driver.archs() }
 	nvcc, nvrtc := start(probeNVCC, targets), start(probeNVRTC, targets)
@@ -81,6 +81,8 @@ func examineNode(ctx context.Context, opts Options) []Check {
 		launched().checks("launch", driverRemedy),
 		dirs().checks("cache", "a file system may be hung; set KERNELC_CACHE_DIR and KERNELC_SHARED_DIR to working ones"),
 		remote().checks("remote cache", remoteRemedy),
+		hooks().checks("hooks", "a file system may be hung; set XDG_CACHE_HOME to a working one"),
+		checkAsClient(ctx, opts, hooks().Hooks, nvrtc().Library),
 		mpiChecks,
 	)
 }

@@ -40,6 +40,8 @@ func TestAHealthyNodeCompilesAndRunsAKernel(t *testing.T) {
 	expect(t, r.Checks, "versions", OK, "driver for 99.0")
 	expect(t, r.Checks, "launch", OK, "ran on 2 GPUs")
 	expect(t, r.Checks, "node cache", OK, dir, "locks work")
+	expect(t, r.Checks, "hooks", OK, "LD_PRELOAD")
+	expect(t, r.Checks, "stand-in", OK, "to the cache")
 	usage, err := cache.NewDir(cache.DirConfig{Path: dir}).Usage(t.Context())
 	require.NoError(t, err)
 	assert.Zero(t, usage.Entries)
@@ -63,6 +65,11 @@ func TestWithNothingInstalledTheReportSaysWhatToInstall(t *testing.T) {
 	r = examine(t, []string{"KERNELC_NVRTC=" + testenv.NVRTC(t)})
 	assert.True(t, r.OK)
 	expect(t, r.Checks, "back end", OK, "nvrtc by default, since there is no nvcc")
+}
+
+func TestWithoutACCompilerTheHooksAreANote(t *testing.T) {
+	t.Parallel()
+	expect(t, examine(t, withoutToolkit()).Checks, "hooks", Note, "no cc, gcc or clang")
 }
 
 func TestWrongSettingsAreFaultsAndTheRestIsStillExamined(t *testing.T) {

@@ -10,13 +10,16 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/config"
+	"github.com/kernelc/kernelc/internal/app/standin"
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
@@ -26,6 +29,13 @@ func TestMain(m *testing.M) {
 	switch role := os.Args[len(os.Args)-1]; role {
 	case "probe":
 		err = Serve(context.Background(), os.Stdin, os.Stdout)
+	case "--version": // through a mirror of nvcc
+		err = syscall.Exec(os.Args[2], os.Args[2:], os.Environ())
+	case "libnvrtc":
+		var cfg compiler.Config
+		if cfg, err = config.Load(); err == nil {
+			err = standin.Serve(context.Background(), 0, cfg)
+		}
 	case "node", "job":
 		opts := Options{MPI: role == "job", ProbeArgs: []string{"probe"}}
 		opts.Timeout, _ = time.ParseDuration(cmp.Or(os.Getenv("TIMEOUT"), "2m"))

@@ -39,6 +39,8 @@ const (
 	probeDirs    probe = "directories"
 	probeRemote  probe = "remote"
 	probeLibrary probe = "library"
+	probeHooks   probe = "hooks"
+	probeClient  probe = "client"
 	probeSend    probe = "send"
 	probeJob     probe = "job"
 )
@@ -46,8 +48,9 @@ const (
 type request struct {
 	Probe probe
 	Options
-	Archs  []string          // to compile for
-	Images map[string][]byte // to launch, by architecture
+	Archs   []string          // to compile for
+	Images  map[string][]byte // to launch, by architecture
+	Library string            // the NVRTC to call through the stand-in
 }
 
 // findings holds what any probe can find.
@@ -56,6 +59,8 @@ type findings struct {
 	Absent  bool              // what was looked for is not installed
 	Version string            // of a compiler
 	Images  map[string][]byte // of the test kernel, by architecture
+	Library string            // the path of an NVRTC that loads
+	Hooks   []string          // the variables that `kernelc run` sets
 	Driver  driver
 	Machine *nvml.Machine
 	MPI     *mpi.Info
@@ -80,6 +85,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	work := map[probe]func(context.Context){
 		probeNVCC: e.nvcc, probeNVRTC: e.nvrtc, probeDriver: e.driver, probeNVML: e.nvml, probeLaunch: e.launch,
 		probeDirs: e.directories, probeRemote: e.remote, probeLibrary: e.library, probeSend: e.send, probeJob: e.job,
+		probeHooks: e.hooks, probeClient: e.client,
 	}[e.Probe]
 	if work == nil {
 		return fmt.Errorf("there is no probe %q", e.Probe)
@@ -111,7 +117,8 @@ func (e *exam) add(c Check) {
 // An outcome is what became of a probe.
 type outcome struct {
 	findings
-	err error // why it did not finish
+	err    error // why it did not finish
+	stderr string
 }
 
 // checks returns the probe's checks and, if it did not finish, a fault under name.
@@ -153,13 +160,13 @@ func ask(ctx context.Context, req request, env []string, timeout time.Duration) 
 		case <-time.After(time.Second):
 		}
 	}
-	o := outcome{findings: lastFindings(stdout.String())}
+	o := outcome{findings: lastFindings(stdout.String()), stderr: stderr.String()}
 	switch {
 	case o.Done:
 	case ctx.Err() != nil:
 		o.err = context.Cause(ctx)
 	default:
-		o.err = crash(err, stderr.String())
+		o.err = crash(err, o.stderr)
 	}
 	return o
 }

@@ -112,7 +112,7 @@ func (e *exam) nvrtc(ctx context.Context) {
 	if len(t.IncludeDirs) == 0 {
 		c = c.failing(Warning, "its toolkit has no headers, so cuda_fp16.h and CUB will not be found", "install the CUDA runtime's headers beside it, or pass their directory with -I")
 	}
-	e.findings.Version = lib.Version
+	e.findings.Version, e.findings.Library = lib.Version, t.Path
 	c, archs := e.targets(c, lib.Archs)
 	e.add(e.compile(c, archs, nvrtcRemedy, func(job cuda.Job) (*cuda.Output, error) { return lib.Compile(ctx, job, nvrtc.Alone) }))
 }

@@ -43,7 +43,10 @@ func Exec(ctx context.Context, settings config.Settings, args []string) (status 
 	// The program is the one that the user's own PATH leads to, whatever a hook adds to that.
 	path, err := exec.LookPath(args[0])
 	if err == nil || errors.Is(err, exec.ErrDot) {
-		env := Prepare(ctx, settings)
+		env, faults := Prepare(ctx, settings)
+		for _, fault := range faults {
+			settings.Logger().Warn("some of the program's compiles will not be cached", "why", fault)
+		}
 		err = become(env.cached(path), args, env.List())
 	}
 	status = StatusCannotRun
@@ -56,15 +59,15 @@ func Exec(ctx context.Context, settings config.Settings, args []string) (status 
 	return status, fmt.Errorf("cannot run %s: %w", args[0], err)
 }
 
-// Prepare returns this process's environment with every hook that can be set up.
-func Prepare(ctx context.Context, settings config.Settings) *Environment {
-	env := newEnvironment(settings, os.Environ())
+// Prepare returns this process's environment with every hook that can be set up, and why the others cannot.
+func Prepare(ctx context.Context, settings config.Settings) (env *Environment, faults []error) {
+	env = newEnvironment(settings, os.Environ())
 	for _, hook := range hooks() {
 		if err := hook(ctx, env); err != nil {
-			settings.Logger().Warn("some of the program's compiles will not be cached", "why", err)
+			faults = append(faults, err)
 		}
 	}
-	return env
+	return env, faults
 }
 
 func become(path string, args, env []string) error {
