@@ -42,6 +42,7 @@ packages() {
 	peers) echo "ccache=4.14 sccache=0.11.0 hyperfine=1.20.0" ;;
 	stores) echo "minio-server=2025.01.20.14.49.07 valkey-server=9.1.0" ;;
 	pycuda) echo "cuda-version=12.9 pycuda=2025.1.2" ;;
+	cupy) echo "cuda-version=13.0 python=3.11 cupy-core=14.0.1 cuda-core=0.6.0 cuda-nvrtc=13.0.88 cuda-cudart-dev" ;;
 	*) die "no tool is called $1; choose from base, bench, all, campaign, or the names in packages() of this script" ;;
 	esac
 }
@@ -147,7 +148,7 @@ for name; do
 	all)
 		debian g++ clang openmpi-bin libopenmpi-dev mpich libmpich-dev nginx-light iproute2 strace util-linux
 		cuda13
-		for name in cuda12 openmpi5 mpich5 intelmpi mvapich cutlass lint peers pycuda stores; do install "$name"; done
+		for name in cuda12 openmpi5 mpich5 intelmpi mvapich cutlass lint peers pycuda cupy stores; do install "$name"; done
 		for name in cuda12.0 cuda13.2 nvrtc13.4 gcc14; do install "$name"; done
 		;;
 	campaign) "${BASH_SOURCE[0]}" all cuda12.2 cuda12.4 cuda12.6 cuda12.8 cuda13.1 eigen dist ;;

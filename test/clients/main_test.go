@@ -180,11 +180,16 @@ func (u *user) same(argv ...string) string {
 	return want
 }
 
+func (u *user) stats() (stats compiler.Stats) {
+	u.Helper()
+	require.NoError(u, json.Unmarshal([]byte(u.plain(u.kernelc, "cache", "stats", "--json")), &stats))
+	return stats
+}
+
 // counts returns what `kernelc cache stats` has counted, as in "compiled 1, hits 2, option 1".
 func (u *user) counts() string {
 	u.Helper()
-	var stats compiler.Stats
-	require.NoError(u, json.Unmarshal([]byte(u.plain(u.kernelc, "cache", "stats", "--json")), &stats))
+	stats := u.stats()
 	var hits int64
 	for _, n := range stats.Hits {
 		hits += n

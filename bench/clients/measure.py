@@ -1,0 +1,108 @@
+"""Measure the programs of programs.py on a GPU, with `kernelc run` and without.
+
+    python bench/clients/measure.py DIR [PROGRAM...]
+
+DIR holds kernelc and kernelcd. MPIRUN replaces the launcher, and may hold its options.
+A pretend node is a home and a temporary directory, so every cache is that node's own.
+The run fails if any numbers differ, or if a kernel is compiled twice.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from programs import PROGRAMS
+
+NODES, RANKS_PER_NODE = 2, 4
+
+
+@dataclass
+class Run:
+    digests: set[str]
+    work: float  # the slowest rank's seconds after its GPU was ready
+    whole: float  # the command's seconds
+
+
+def timed(command: Sequence[str]) -> tuple[str, float]:
+    start = time.perf_counter()
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=300).stdout
+    return output, time.perf_counter() - start
+
+
+def run(command: Sequence[str]) -> Run:
+    output, whole = timed(command)
+    ranks = [json.loads(line) for line in output.splitlines()]
+    return Run({rank["digest"] for rank in ranks}, max(rank["seconds"] for rank in ranks), whole)
+
+
+def job(nodes: Sequence[list[str]], command: list[str]) -> list[str]:
+    """Return the launcher's command line for some ranks on each node."""
+    parts = [word for node in nodes for word in (":", "-n", str(RANKS_PER_NODE), *node, *command)]
+    return shlex.split(os.environ.get("MPIRUN", "mpirun")) + parts[1:]
+
+
+def new_node(scratch: str) -> list[str]:
+    """Return the words that put a command on a new pretend node."""
+    home = tempfile.mkdtemp(dir=scratch)
+    os.makedirs(home + "/.cache/torch/kernels")  # PyTorch does not make the parents
+    return ["env", "-u", "XDG_CACHE_HOME", "-u", "CUPY_CACHE_DIR", "-u", "CUDA_CACHE_PATH",
+            f"HOME={home}", f"TMPDIR={home}", f"KERNELC_CACHE_DIR={home}/kernelc"]  # fmt: skip
+
+
+def compiles(kernelc: str, nodes: Sequence[list[str]]) -> int:
+    """Count what the nodes have compiled, through kernelc or past it."""
+    stats = [json.loads(timed([*node, kernelc, "cache", "stats", "--json"])[0]) for node in nodes]
+    return sum(s["compiled"] + sum(s["passed_on"].values()) for s in stats)
+
+
+def measure(name: str, binaries: Path, scratch: str) -> None:
+    kernelc, kernelcd = str(binaries / "kernelc"), str(binaries / "kernelcd")
+    program = [sys.executable, str(Path(__file__).with_name("programs.py")), name]
+    through = [kernelc, "run", *program]
+    recording = f"{scratch}/{name}.yaml"
+
+    cold = run(new_node(scratch) + program)
+    plain = run(job([new_node(scratch) for _ in range(NODES)], program))
+    nodes = [new_node(scratch) for _ in range(NODES)]
+    once = run([kernelcd, "--job", "--", *job(nodes, through)])
+    print(f"{name}: {NODES * RANKS_PER_NODE} ranks on {NODES} nodes compiled {compiles(kernelc, nodes)} times, "
+          f"in {once.whole:.1f} s against {plain.whole:.1f} s: {once.whole / plain.whole:.2f} of the time "
+          f"(the work alone, {once.work:.1f} s against {plain.work:.1f} s: {once.work / plain.work:.2f})", flush=True)  # fmt: skip
+
+    # The first node's cache holds every kernel, so a new home with that cache records them quickly.
+    recorded = run([*new_node(scratch), nodes[0][-1], f"KERNELC_RECORD={recording}", *through])
+    login = new_node(scratch)
+    output, warming = timed([*login, kernelc, "warm", "--json", recording])
+    kernels = json.loads(output)["compiled"]
+    print(f"{name}: warm compiled its {kernels} kernels on {len(os.sched_getaffinity(0))} cores in {warming:.2f} s "
+          f"against {cold.work:.1f} s: {cold.work / warming:.1f} times as fast", flush=True)  # fmt: skip
+
+    warm = run([*new_node(scratch), login[-1], "KERNELC_CACHE_ONLY=1", *through])
+    print(f"{name}: one process with only kernelc's cache warm worked for {warm.work:.2f} s against {cold.work:.1f} s: "
+          f"{cold.work / warm.work:.1f} times as fast (the whole command, {warm.whole:.1f} s against {cold.whole:.1f} s: "
+          f"{cold.whole / warm.whole:.1f})", flush=True)  # fmt: skip
+
+    if any(other.digests != cold.digests for other in (plain, once, recorded, warm)):
+        sys.exit(f"FAIL: the numbers of {name} differ")
+    if compiles(kernelc, nodes) != kernels:
+        sys.exit(f"FAIL: the job did not compile each of {name}'s {kernels} kernels once")
+
+
+def main() -> None:
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sys.argv[2:] or PROGRAMS:
+            measure(name, Path(sys.argv[1]).resolve(), scratch)
+    print("PASS: the same numbers in every run, and each kernel compiled once")
+
+
+if __name__ == "__main__":
+    main()
