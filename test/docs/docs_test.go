@@ -60,7 +60,7 @@ func TestEveryLinkLeadsSomewhereAndTheREADMEToEveryPage(t *testing.T) {
 }
 
 func TestTheREADMEsProgramCompilesOnceAndThenHits(t *testing.T) {
-	_, program, _ := strings.Cut(read(t, filepath.Join(testenv.Root(), "README.md")), "```go\n")
+	_, program, _ := strings.Cut(read(t, filepath.Join(testenv.Root(), "README.md")), "## In a Go program\n\n```go\n")
 	program, _, _ = strings.Cut(program, "```")
 	dir := t.TempDir()
 	source := testenv.WriteFile(t, filepath.Join(dir, "main.go"),
