@@ -2,6 +2,7 @@ package job
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -57,6 +58,45 @@ func TestAJobWithItsOwnServerCompilesOnce(t *testing.T) {
 			assert.Equal(t, s.plainNVCC("sm_90"), k.SHA256)
 		}
 		assert.Empty(t, s.compiles())
+	})
+}
+
+// nvrtcUser knows nothing of kernelc. It prints the size of a cubin.
+const nvrtcUser = `#include <stdio.h>
+int nvrtcCreateProgram(), nvrtcCompileProgram(), nvrtcGetCUBINSize();
+int main(void) {
+	void *program;
+	size_t size;
+	const char *option = "-arch=sm_90";
+	return nvrtcCreateProgram(&program, "__global__ void own(int *x) { ++*x; }", "own.cu", 0, NULL, NULL) ||
+		nvrtcCompileProgram(program, 1, &option) || nvrtcGetCUBINSize(program, &size) || printf("%zu\n", size) < 0;
+}`
+
+// unchangedProgram returns the command line that runs nvrtcUser under kernelc run, logging each compile.
+func (s *site) unchangedProgram() []string {
+	library := testenv.NVRTC(s.t)
+	s.write("user.c", nvrtcUser)
+	program := makeOnce(s.t, s.dir, "user", "gcc", "-std=c11", "user.c", library, "-Wl,-rpath,"+filepath.Dir(library), "-o", "OUT")
+	return []string{"env", "KERNELC_LOG=info", "HOME=" + s.dir, binary(s.t, "kernelc"), "run", program}
+}
+
+func requireOneCompile(t *testing.T, result mpitest.Result, ranks int) {
+	t.Helper()
+	require.Zero(t, result.ExitCode, result)
+	assert.Equal(t, 1, strings.Count(result.Stderr, "compiled name=own.cu"), result)
+	sizes := strings.Fields(result.Stdout)
+	require.Len(t, sizes, ranks)
+	assert.Len(t, slices.Compact(sizes), 1)
+}
+
+func TestAnUnchangedProgramCompilesOnceForItsJob(t *testing.T) {
+	each := oneFamily
+	if testenv.Long() {
+		each = mpitest.Each
+	}
+	onEach(t, each, func(t *testing.T, s *site) {
+		job := s.withOwnServer(mpitest.Job{Ranks: 4, Nodes: 2, Dir: s.dir, Env: append(s.env, "KERNELC_CACHE_DIR=/tmp/"+nodeCache, "TMPDIR=/tmp")})
+		requireOneCompile(t, s.launcher.Run(t, job, s.unchangedProgram()...), job.Ranks)
 	})
 }
 
@@ -117,11 +157,15 @@ func TestSrunsTasksFindTheJobsServer(t *testing.T) {
 		t.Run(export, func(t *testing.T) {
 			s := newSite(t, mpitest.Launcher{})
 			task := fmt.Sprintf(`export PATH=/usr/bin:/bin KERNELC_NVCC=%s KERNELC_CACHE_DIR=%s$SLURM_PROCID; exec "$@"`, s.path("nvcc/nvcc"), s.path("cache"))
-			result := cluster.run(t, append(s.env, "SLURM_EXPORT_ENV="+export), binary(t, "kernelcd"), "--job", "--", "srun", "--ntasks=4", "--chdir="+s.dir,
-				"/bin/sh", "-c", task, "sh", binary(t, "kernelc"), "warm", "scale.cu", "--arch", "sm_90")
+			srun := func(argv ...string) mpitest.Result {
+				job := []string{binary(t, "kernelcd"), "--job", "--", "srun", "--ntasks=4", "--chdir=" + s.dir, "/bin/sh", "-c", task, "sh"}
+				return cluster.run(t, append(s.env, "SLURM_EXPORT_ENV="+export), append(job, argv...)...)
+			}
+			result := srun(binary(t, "kernelc"), "warm", "scale.cu", "--arch", "sm_90")
 			require.Zero(t, result.ExitCode, result)
 			assert.NotContains(t, result.Stderr, "warning")
 			assert.Len(t, s.compiles(), 1)
+			requireOneCompile(t, srun(s.unchangedProgram()...), 4)
 		})
 	}
 }
