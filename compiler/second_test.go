@@ -141,6 +141,23 @@ func TestTextWithLineInformationIsStoredInEveryFormat(t *testing.T) {
 	}
 }
 
+func TestAPathIsNoticedInAHeaderThatAMacroNames(t *testing.T) {
+	t.Parallel()
+	const header = "#define V sizeof(__FILE__)\n"
+	eachBackend(t, func(t *testing.T, backend compiler.Backend) {
+		onDisk := newWorld(t, newConfig(t), backend, "#define NAME \"sub/a.h\"\n#if __has_include(\"sub/a.h\")\n#include NAME\n#endif")
+		onDisk.write("src/sub/a.h", header)
+		inMemory := newWorld(t, newConfig(t), backend, "#define NAME <a.h>\n#include NAME")
+		inMemory.req.Headers = map[string]string{"a.h": header}
+		for _, w := range []*world{onDisk, inMemory} {
+			w.compiles(len("src/k.cu") + 1)
+			w.rename("src", "moved")
+			w.req.File = "moved/k.cu"
+			w.compiles(len("moved/k.cu") + 1)
+		}
+	})
+}
+
 func TestWhatMakesOnlyThePreprocessorFailIsNoHit(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

@@ -121,6 +121,14 @@ func (t *trace) namesOf(path string) (names []string) {
 func (t *trace) includes(n node) []cpp.Ref {
 	unit := t.units[n]
 	refs := slices.Clone(unit.Refs())
+	for i := range refs {
+		refs[i].Probe = false // a macro may go on to include what was tested for, and the trace shows one path for both
+	}
+	if unit.ComputesIncludes() { // it shows no header in memory at all
+		for _, name := range slices.Sorted(maps.Keys(t.job.Headers)) {
+			t.inMemory(memoryText, t.job.Headers, name, cpp.Ref{})
+		}
+	}
 	switch n.kind {
 	case builtinText:
 		if n == traceNode {
