@@ -148,3 +148,20 @@ func TestJobsRunUnderSrun(t *testing.T) {
 		})
 	}
 }
+
+func TestAProgramThatCallsNVRTCCompilesOnceInsideAndAroundSrun(t *testing.T) {
+	if !testenv.Long() {
+		t.Skip("starts a Slurm cluster; run make campaign")
+	}
+	cluster := startSlurm(t)
+	client := makeOnce(t, testenv.Root(), "client", "gcc", "-pthread", "test/clients/testdata/client.c", "-o", "OUT", "-ldl")
+	program := []string{client, "open", testenv.NVRTC(t), "source", "__global__ void k() {}", "-arch=sm_90", "compile"}
+	run, srun := []string{binary(t, "kernelc"), "run"}, []string{"srun", "--ntasks=4"}
+	for _, start := range [][]string{slices.Concat(srun, run), slices.Concat(run, srun)} {
+		env := []string{"HOME=" + t.TempDir(), "KERNELC_CACHE_DIR=" + t.TempDir(), "KERNELC_LOG=info"}
+		result := cluster.run(t, env, slices.Concat(start, program)...)
+		require.Zero(t, result.ExitCode, result)
+		assert.Equal(t, 4, strings.Count(result.Stderr, "kernelc: served"), result)
+		assert.Equal(t, 1, strings.Count(result.Stderr, "origin=compiled"), result)
+	}
+}
