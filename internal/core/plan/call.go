@@ -23,7 +23,7 @@ func (p *Plan) IsCall() bool { return p.Job.Format == nvrtccall.Format }
 func (pl *Planner) readCall(req Request) (job cuda.Job, err error) {
 	backend, _ := pl.Backend(req.Backend) // an unknown one takes none
 	if !backend.TakesCalls || req.File != "" || req.Arch != "" || req.Emit != "" || len(req.Include)+len(req.Defines) > 0 {
-		return job, errors.New("--libnvrtc takes the nvrtc back end, and only a source, a name, headers, names and options")
+		return job, errors.New("a call of NVRTC (--libnvrtc) is repeated as it was recorded, so give it no other architecture, back end, format, include directory, define or file")
 	}
 	options, err := nvrtccall.Parse(req.Options)
 	if err != nil {
