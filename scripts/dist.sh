@@ -72,7 +72,10 @@ for target in amd64:x86_64 arm64:aarch64; do
 	name=kernelc-$version-linux-$arch
 	dir=$stage/$name
 	GOOS=linux GOARCH=$arch build "$dir/bin"
-	"$stage/host/standin" "$dir" "$arch" "$tools/$machine-conda-linux-gnu-gcc"
+	# conda's own specs would make the library search this machine's .tools wherever it is loaded.
+	cc=$tools/$machine-conda-linux-gnu-gcc
+	"$cc" -dumpspecs >"$stage/specs"
+	"$stage/host/standin" "$dir" "$arch" "$cc" -specs="$stage/specs"
 	mkdir -p "$dir"/share/{bash-completion/completions,zsh/site-functions,fish/vendor_completions.d,doc/kernelc}
 	"$stage/host/kernelc" completion bash >"$dir/share/bash-completion/completions/kernelc"
 	"$stage/host/kernelc" completion zsh >"$dir/share/zsh/site-functions/_kernelc"

@@ -49,6 +49,11 @@ func TestArchivesAndWheelsInstallAllThatRunNeeds(t *testing.T) {
 		library, err := elf.Open(only(t, prefix+"/lib/kernelc/*"))
 		require.NoError(t, err)
 		assert.Equal(t, machine, library.Machine)
+		for _, tag := range []elf.DynTag{elf.DT_RPATH, elf.DT_RUNPATH} {
+			paths, err := library.DynString(tag)
+			require.NoError(t, err)
+			assert.Empty(t, paths, tag)
+		}
 		require.NoError(t, library.Close())
 	}
 	run(t, python, "-m", "venv", dir+"/venv")
