@@ -2,6 +2,7 @@ package tune_test
 
 import (
 	"context"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -235,6 +236,15 @@ func TestASearchWithoutAWinnerDoesNotOutliveTheProgramsMistake(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 		assert.Equal(t, 3, p.search(p.tuner(2, 3), len(want)).Variant.Int("V"))
 	}
+}
+
+func TestAReferenceWithoutAFiniteNumberIsRefused(t *testing.T) {
+	t.Parallel()
+	p := newProgram(t)
+	bench, _ := p.bench(9)
+	bench.ReferenceFunc = func(ctx context.Context) error { return p.y.Stream().Upload(ctx, p.y, all(float32(math.NaN()))) }
+	_, err := p.tuner(3).Search(t.Context(), bench)
+	assert.ErrorContains(t, err, "only NaN or infinity in output 0")
 }
 
 func TestACancelledSearchKeepsWhatItMeasured(t *testing.T) {

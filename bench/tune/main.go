@@ -133,8 +133,7 @@ func (l *lab) compare(first, second result, sample int) {
 		Arguments         []peerArgument
 		Variants, Winners []peerVariant
 	}{Source: string(must(os.ReadFile(l.source()))), Kernel: first.Winner.Kernel}
-	recipe, _, err := l.tuning.Recipe()
-	check(err)
+	recipe := must(l.tuning.Recipe())
 	for i, value := range must(l.tuning.Shape(first.Winner.Variant, false)).Values {
 		job.Arguments = append(job.Arguments, peerArgument{recipe.Arguments[i].Type.Name, hex.EncodeToString(value), recipe.Arguments[i].Count})
 	}

@@ -111,10 +111,11 @@ func tuningsOf(tunables []*manifest.Tunable, gpu record.Target, f *tuneFlags) (l
 				base.Arch = gpu.Arch
 			}
 			t := &tuning{Tuning: described, Question: search.Question{Space: described.Space, Target: gpu, Budget: f.budget}}
-			if f.problem == nil {
-				if t.recipe, t.Setup, err = described.Recipe(); err != nil {
-					return nil, errs.Invalid(err)
-				}
+			if t.Question.Setup, err = described.Setup(); err == nil && f.problem == nil {
+				t.recipe, err = described.Recipe()
+			}
+			if err != nil {
+				return nil, errs.Invalid(err)
 			}
 			list = append(list, t)
 		}

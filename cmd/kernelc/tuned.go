@@ -153,6 +153,8 @@ func (p *tuneProgress) update(now search.Progress) {
 	}
 	if now.Best.Status == record.Timed {
 		line += fmt.Sprintf(" best so far %s: %s", tunereport.Duration(now.Best.Time), now.Best.Variant)
+	} else {
+		line += fmt.Sprintf(" none works so far; %s: %s", now.Latest.Status, now.Latest.Reason)
 	}
 	if !p.terminal {
 		fmt.Fprintln(p.out, line)

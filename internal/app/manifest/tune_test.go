@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -51,11 +52,9 @@ func prepare(t *testing.T, text, elements string) (*Tuning, wire.Digest, error) 
 	if err != nil {
 		return nil, wire.Digest{}, err
 	}
-	_, digest, err := tuning.Recipe()
-	if err == nil {
-		err = tuning.Check()
-	}
-	return tuning, digest, err
+	digest, setupErr := tuning.Setup()
+	_, err = tuning.Recipe()
+	return tuning, digest, cmp.Or(setupErr, err, tuning.Check())
 }
 
 func TestATuneSectionGivesEachVariantItsLaunch(t *testing.T) {
@@ -91,6 +90,9 @@ func TestTheSetupCountsFilesByTheirContent(t *testing.T) {
 	first := digest(tunable, "12345678")
 	assert.Equal(t, first, digest("# in another directory\n"+tunable, "12345678"))
 	assert.NotEqual(t, first, digest(tunable, "12345679"))
+	assert.Equal(t, first, digest(strings.Replace(tunable, "{N: 4}", "{N: 8}", 1), "12345678"))
+	sized := strings.NewReplacer("8]}", "8], K: 1}", "size: N", "size: N * K").Replace(tunable)
+	assert.NotEqual(t, digest(sized, "12345678"), digest(strings.Replace(sized, "K: 1", "K: 2", 1), "12345678"))
 	for _, more := range []string{"l2: warm", "tolerance: 0", "timeout: 1s", "cluster: 2", "tag: again"} {
 		assert.NotEqual(t, first, digest(tunable+"      "+more, "12345678"), more)
 	}

@@ -132,8 +132,8 @@ func (t *Tuning) element(typ measure.Type, src *expr.Source, values []expr.Value
 	return nil, e.Errorf(values, "%s cannot hold %s", typ.Name, value)
 }
 
-// Recipe returns how the arguments are made, and a digest of that and of how they are launched and checked.
-func (t *Tuning) Recipe() (isolated.Recipe, wire.Digest, error) {
+// Recipe returns how the arguments are made.
+func (t *Tuning) Recipe() (isolated.Recipe, error) {
 	section := t.k.tune
 	recipe := isolated.Recipe{Tolerance: section.tolerance, WarmL2: section.warmL2, Timeout: section.timeout}
 	for _, a := range section.arguments {
@@ -141,23 +141,59 @@ func (t *Tuning) Recipe() (isolated.Recipe, wire.Digest, error) {
 		if a.value == nil {
 			var err error
 			if made, err = t.buffer(a); err != nil {
-				return recipe, wire.Digest{}, inFile(t.path, err)
+				return recipe, inFile(t.path, err)
 			}
 		}
 		recipe.Arguments = append(recipe.Arguments, made)
 	}
-	digest, err := recipe.Digest()
-	w := wire.Labelled("tune section")
-	w.Digest(digest)
-	w.String(section.tag)
+	return recipe, nil
+}
+
+// Setup stands for how the variants are launched and checked. It is the same for all
+// problems, and files count by their content and not by their paths.
+func (t *Tuning) Setup() (wire.Digest, error) {
+	section, w := t.k.tune, wire.Labelled("tune section")
+	w.Strings([]string{section.tag, fmt.Sprint(section.tolerance, section.warmL2, section.timeout), cmp.Or(section.reference, new(record.Variant)).Key()})
 	text := func(src expr.Source) { w.String(src.Text) }
 	for _, key := range shapeKeys() {
 		wire.List(&w, section.shape[key], text)
 		wire.List(&w, section.referenceShape[key], text)
 	}
-	wire.List(&w, section.sources(), text)
-	w.String(cmp.Or(section.reference, new(record.Variant)).Key())
-	return recipe, w.Sum(), inFile(t.path, atLine(section.line, err))
+	for _, a := range section.arguments {
+		w.String(a.typ.Name)
+		w.Bool(a.checked)
+		text(*cmp.Or(a.value, new(expr.Source)))
+		for _, src := range [...]*expr.Source{a.size, a.fill, a.below} {
+			text(*cmp.Or(src, new(expr.Source)))
+			w.Strings(t.definesOf(src))
+		}
+		for _, file := range [...]expr.Source{{Text: a.file, Line: a.line}, a.expected} {
+			w.Bool(file.Text != "")
+			if file.Text == "" {
+				continue
+			}
+			sum, err := isolated.Checksum(file.Text)
+			if err != nil {
+				return wire.Digest{}, inFile(t.path, atLine(file.Line, err))
+			}
+			w.Uint(sum)
+		}
+	}
+	return w.Sum(), nil
+}
+
+// definesOf returns the values of the defines that an expression uses, if there is one.
+func (t *Tuning) definesOf(src *expr.Source) (values []string) {
+	if src == nil {
+		return nil
+	}
+	for _, i := range t.parsed[*src].Uses() {
+		axis := t.Space.Axes[i]
+		if _, isSize := t.Space.Problem[axis.Name]; !isSize {
+			values = append(values, axis.Values...)
+		}
+	}
+	return values
 }
 
 // maxElements is far more than any GPU holds, and keeps sizes in bytes from overflowing.

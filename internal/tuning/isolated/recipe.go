@@ -4,15 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"os"
 	"reflect"
 	"slices"
 	"time"
 	"unsafe"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/tuning/measure"
@@ -63,42 +59,11 @@ func (r *Recipe) code(c *wire.Coder) {
 	wire.Number(c, &r.Timeout)
 }
 
-// Digest stands for the recipe. Its files count by their content, and not by their paths.
-func (r *Recipe) Digest() (wire.Digest, error) {
-	portable := *r
-	portable.Arguments = slices.Clone(r.Arguments)
-	for i := range portable.Arguments {
-		for _, path := range [...]*string{&portable.Arguments[i].File, &portable.Arguments[i].Expected} {
-			if *path == "" {
-				continue
-			}
-			sum, err := checksum(*path)
-			if err != nil {
-				return wire.Digest{}, err
-			}
-			*path = fmt.Sprint(sum)
-		}
-	}
-	w := wire.Labelled("recipe")
-	w.Bytes(wire.Encode(256, portable.code))
-	return w.Sum(), nil
-}
-
-func checksum(path string) (uint64, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return 0, err
-	}
-	defer f.Close()
-	sum := xxhash.New()
-	_, err = io.Copy(sum, f)
-	return sum.Sum64(), err
-}
-
 // setUp puts the arguments on a device, where they stay until the process ends.
 func (r *Recipe) setUp(ctx context.Context, device *launch.Device) (measure.Setup, error) {
 	setup := measure.Setup{Device: device, WarmL2: r.WarmL2, Timeout: r.Timeout}
 	buffers := make([]*launch.Memory, len(r.Arguments))
+	checksReals := slices.ContainsFunc(r.Arguments, func(a Argument) bool { return a.Checked && a.Type.Kind == 'f' })
 	for i, a := range r.Arguments {
 		if !a.IsBuffer {
 			continue
@@ -111,7 +76,11 @@ func (r *Recipe) setUp(ctx context.Context, device *launch.Device) (measure.Setu
 			return setup, fmt.Errorf("argument %s: %w", a.Name, err)
 		}
 		if a.Checked {
-			setup.Outputs = append(setup.Outputs, measure.Output{Name: a.Name, Memory: buffers[i], Type: a.Type, Tolerance: r.Tolerance})
+			out := measure.Output{Name: a.Name, Memory: buffers[i], Type: a.Type}
+			if a.Type.Kind == 'f' || !checksReals { // beside real numbers, integers are indexes or counts
+				out.Tolerance = r.Tolerance
+			}
+			setup.Outputs = append(setup.Outputs, out)
 		} else {
 			setup.Inputs = append(setup.Inputs, buffers[i])
 		}

@@ -146,6 +146,9 @@ func (b *Bench) adopt() error {
 	b.expected = nil
 	for i, out := range b.setup.Outputs {
 		b.expected = append(b.expected, expect(out.Type, bytes.Clone(b.arrived[i].Bytes()), out.Tolerance))
+		if !b.expected[i].anyFinite() {
+			return fmt.Errorf("the reference leaves only NaN or infinity in %s, which cannot tell right from wrong; give it inputs that it can work with", out.Name)
+		}
 	}
 	if err := errors.Join(b.restore(), b.download(), b.wait(0)); err != nil {
 		return err

@@ -49,6 +49,15 @@ func expect(t Type, want []byte, tolerance *Tolerance) expectation {
 	return e
 }
 
+func (e *expectation) anyFinite() bool {
+	for i := 0; i < len(e.want); i += e.Size {
+		if x := e.Get(e.want[i:]); !math.IsNaN(x) && !math.IsInf(x, 0) {
+			return true
+		}
+	}
+	return false
+}
+
 // compare returns an error that describes the first element of got that is wrong.
 func (e *expectation) compare(got []byte) error {
 	// The GPU waits for this, and one core reads memory several times slower than a few.

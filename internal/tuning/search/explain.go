@@ -63,13 +63,14 @@ func (q *Question) changes(subject record.Subject, sameRequest bool, ch *record.
 		}
 	}
 	sameBackend, sameProblem := ch.Backend == subject.Backend, maps.Equal(ch.Problem, q.Space.Problem)
+	sameSpace := ch.Space == q.Space.Digest()
 	note(ch.Target != q.Target, "gpu", q.Target.Model, "is another model than "+ch.Model)
 	note(ch.Source != subject.Source, "source", subject.Label, "has changed")
 	note(!sameRequest && ch.Source == subject.Source && ch.Arch == q.Target.Arch && sameBackend, "options", "the options", "have changed")
 	note(!sameBackend || !sameToolchain(subject, ch), "toolchain", "the compiler", fmt.Sprintf("is no longer %s %s as it was then", ch.Backend, ch.Version))
-	note(ch.Space != q.Space.Digest(), "space", "the kernels, the defines or `where`", "have changed")
+	note(!sameSpace, "space", "the kernels, the defines or `where`", "have changed")
 	note(!sameProblem, "problem", q.Space.Problem.String(), "is another problem than "+ch.Problem.String())
-	note(sameProblem && ch.Setup != q.Setup, "setup", "the arguments, the launch, the check or the tag", "have changed")
+	note(sameProblem && sameSpace && ch.Setup != q.orderedSetup(), "setup", "the arguments, the launch, the check, the tag or the order of the lists", "have changed")
 	note(!q.covered(ch), "budget", "the search", fmt.Sprintf("stopped after %d variants and %v", ch.Effort.Variants, ch.Effort.Time.Round(time.Second)))
 	return changes
 }

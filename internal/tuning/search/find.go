@@ -22,10 +22,19 @@ var ErrNotTuned = errors.New("not tuned")
 type Question struct {
 	Space  *variant.Space
 	Target record.Target
-	// Setup stands for the arguments, the launch and the check.
+	// Setup stands for the arguments, the launch and the check. It is zero where they are not known.
 	Setup wire.Digest
 	// Budget bounds a search in either or both ways. The zero value sets no bound.
 	Budget record.Effort
+}
+
+// orderedSetup is the Setup of a choice. It includes the order of the lists, since
+// what a reference leaves unsaid is as in the first variant.
+func (q *Question) orderedSetup() wire.Digest {
+	w := wire.Labelled("ordered setup")
+	w.Digest(q.Setup)
+	w.Digest(q.Space.OrderedDigest())
+	return w.Sum()
 }
 
 // An Answer is a choice, with its winner ready to be loaded.
@@ -110,7 +119,7 @@ func (a *Answer) ListTrials(ctx context.Context, c *compiler.Compiler, s *varian
 // same problem and setup, and had as large a budget.
 func (q *Question) Settled(ctx context.Context, c *compiler.Compiler) (*Answer, error) {
 	return q.find(ctx, c, func(ch *record.Choice) bool {
-		return maps.Equal(ch.Problem, q.Space.Problem) && ch.Setup == q.Setup && q.covered(ch)
+		return maps.Equal(ch.Problem, q.Space.Problem) && ch.Setup == q.orderedSetup() && q.covered(ch)
 	})
 }
 
@@ -122,11 +131,12 @@ func (q *Question) covered(ch *record.Choice) bool {
 	return ch.Complete || budget.Variants > 0 && ch.Effort.Variants >= budget.Variants || budget.Time > 0 && ch.Effort.Time >= budget.Time
 }
 
-// Nearest returns the stored answer whose problem is nearest to the question's, with any
-// setup and budget. Its winner is one that the conditions allow for the question's problem.
+// Nearest returns the stored answer whose problem is nearest to the question's, with any budget,
+// and any setup if the question has none. The conditions allow its winner for the question's problem.
 func (q *Question) Nearest(ctx context.Context, c *compiler.Compiler) (*Answer, error) {
 	return q.find(ctx, c, func(ch *record.Choice) bool {
-		return !math.IsInf(distance(ch.Problem, q.Space.Problem), 0) && q.Space.Point(ch.Winner.Variant) != nil
+		sameSetup := q.Setup == wire.Digest{} || ch.Setup == q.orderedSetup()
+		return sameSetup && !math.IsInf(distance(ch.Problem, q.Space.Problem), 0) && q.Space.Point(ch.Winner.Variant) != nil
 	})
 }
 

@@ -19,6 +19,9 @@ import (
 // DefaultVariants is the budget for a space that is too large to be searched whole.
 const DefaultVariants = 1000
 
+// leastTried is how many variants a budget of time lets fail before it ends a search without a winner.
+const leastTried = 16
+
 // The stages of a search, each named for what its compiles are for.
 type stage int
 
@@ -97,7 +100,7 @@ func (l *leader) open(ctx context.Context, headers wire.Digest) {
 	for _, d := range [...]wire.Digest{l.subject.Request, l.subject.Toolchain, l.task.Setup, headers} {
 		key.Digest(d)
 	}
-	l.ledger = openLedger(ctx, l.tiers, key.Sum(), l.subject.Label, l.task.Space.Digest())
+	l.ledger = openLedger(ctx, l.tiers, key.Sum(), l.subject.Label, l.task.Space.OrderedDigest())
 	for _, t := range l.ledger.earlier {
 		if p := l.task.Space.Point(t.Variant); p != nil {
 			l.recalled = append(l.recalled, p)
@@ -148,12 +151,12 @@ func (l *leader) plan() (p plan, err error) {
 func (l *leader) explore() (plan, error) {
 	p := plan{Measure: l.compiled}
 	l.compiled = nil
-	if best := l.ledger.ranked(); len(best) > 0 {
+	best := l.ledger.ranked()
+	if len(best) > 0 {
 		p.Best = best[0].Time
-		// A budget of time ends no search before it has something to show.
-		if l.budget.Time > 0 {
-			p.Left = max(l.budget.Time-l.ledger.spent().Time, 1)
-		}
+	}
+	if l.budget.Time > 0 && (len(best) > 0 || len(l.ledger.trials) >= leastTried) {
+		p.Left = max(l.budget.Time-l.ledger.spent().Time, 1)
 	}
 	points, err := l.propose(p.Left == 1)
 	for _, point := range points {
@@ -251,7 +254,7 @@ func (l *leader) verdict(ctx context.Context) *verdict {
 	winner, spent := l.finalists[0], l.ledger.spent()
 	v.Choice = record.Choice{
 		Written: v.Trials.Written, Target: l.task.Target, Backend: l.subject.Backend, Version: l.ledger.version,
-		Toolchain: l.subject.Toolchain, Source: l.subject.Source, Space: l.task.Space.Digest(), Setup: l.task.Setup,
+		Toolchain: l.subject.Toolchain, Source: l.subject.Source, Space: l.task.Space.Digest(), Setup: l.task.orderedSetup(),
 		Trials: l.ledger.key, Problem: l.task.Space.Problem, Complete: len(l.ledger.trials) == l.size, Large: l.size == 0, Winner: *winner,
 		Effort: record.Effort{Variants: max(spent.Variants, l.usedUp.Variants), Time: max(spent.Time, l.usedUp.Time)},
 	}

@@ -58,13 +58,14 @@ func openLedger(ctx context.Context, tiers record.Tiers, key cache.Key, label st
 	if r.Trials.Space == space {
 		l.spentBefore = r.Trials.Effort
 	}
-	anyRight := slices.ContainsFunc(r.Trials.List, func(t record.Trial) bool { return t.Status == record.Timed })
+	// Other lists may give another reference, and if every variant was wrong, a program's own may have
+	// been mended. Those that were right need no such care: the final round checks the winner again.
+	stillWrong := r.Trials.Space == space && slices.ContainsFunc(r.Trials.List, func(t record.Trial) bool { return t.Status == record.Timed })
 	for _, t := range r.Trials.List {
 		t.Final = 0 // it cannot be compared with those of another final round
 		l.earlier, l.earlierCode[t.Key()] = append(l.earlier, t), t.Digest
-		// What no key covers may have been mended since: a header of a compile that failed, a lack of
-		// device memory, or, if every variant was wrong, a program's launch code or reference.
-		if again := t.Status == record.NotCompiled || t.Status == record.Unfit || t.Status == record.Wrong && !anyRight; !again {
+		// No key covers the headers of a compile that failed, or how much device memory was free.
+		if again := t.Status == record.NotCompiled || t.Status == record.Unfit || t.Status == record.Wrong && !stillWrong; !again {
 			l.outcomes[t.Digest] = measure.Outcome{Status: t.Status, Reason: t.Reason, Time: t.Time, Runs: t.Runs}
 		}
 	}

@@ -77,6 +77,15 @@ func (s *Set) Digest() wire.Digest {
 	return w.Sum()
 }
 
+// OrderedDigest also stands for the order, which decides what the first variant is.
+func (s *Set) OrderedDigest() wire.Digest {
+	w := wire.Labelled("ordered space")
+	w.Digest(s.Digest())
+	w.Strings(s.Kernels)
+	wire.List(&w, s.Defines, func(d Define) { w.Strings(d.Choices) })
+	return w.Sum()
+}
+
 // Check refuses lists that cannot be tuned.
 func (s *Set) Check() error {
 	if len(s.Kernels) == 0 || slices.Contains(s.Kernels, "") {
