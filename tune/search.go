@@ -78,7 +78,7 @@ type Tolerance struct{ Relative, Absolute float64 }
 type Trial struct {
 	Variant Variant
 	// Rejected is empty, or says why the variant cannot win. It then begins with "not compiled",
-	// "does not fit", "wrong", "faulted" or "hung".
+	// "does not fit", "wrong", "faulted", "hung" or "put off".
 	Rejected string
 	Time     time.Duration
 	// SharedBytes counts static and dynamic shared memory.

@@ -177,7 +177,7 @@ func TestALaterRunGetsTheNearestChoiceThatWhereAllows(t *testing.T) {
 			assert.NotEmpty(t, choice.Artifact.Image)
 		}
 	}
-	assert.False(t, p.search(tuner, 3).Searched)
+	assert.False(t, p.search(p.tuner(1, 2, 3), 3).Searched)
 	assert.Zero(t, p.compiler.Stats().Compiled)
 	assert.Zero(t, p.fake.Counts(t).Launches)
 }
@@ -245,6 +245,32 @@ func TestAReferenceWithoutAFiniteNumberIsRefused(t *testing.T) {
 	bench.ReferenceFunc = func(ctx context.Context) error { return p.y.Stream().Upload(ctx, p.y, all(float32(math.NaN()))) }
 	_, err := p.tuner(3).Search(t.Context(), bench)
 	assert.ErrorContains(t, err, "only NaN or infinity in output 0")
+}
+
+func TestAVariantThatMetAFullGPUIsTriedOnceMore(t *testing.T) {
+	t.Parallel()
+	p := newProgram(t)
+	search := func(n int, full bool) (winner int, searched bool) {
+		bench, _ := p.bench(n)
+		queue := bench.Launch
+		bench.Launch = func(c tune.Candidate) error {
+			if full && c.Config.Block.X == 64+3 {
+				return launch.ErrOutOfMemory
+			}
+			return queue(c)
+		}
+		choice, err := p.tuner(2, 3).Search(t.Context(), bench)
+		require.NoError(t, err)
+		return choice.Variant.Int("V"), choice.Searched
+	}
+	for _, run := range []struct {
+		n, winner      int
+		full, searched bool
+	}{{8, 2, true, true}, {8, 3, false, true}, {8, 3, false, false}, {9, 2, true, true}, {9, 2, true, true}, {9, 2, true, false}} {
+		winner, searched := search(run.n, run.full)
+		assert.Equal(t, run.winner, winner, run)
+		assert.Equal(t, run.searched, searched, run)
+	}
 }
 
 func TestACancelledSearchKeepsWhatItMeasured(t *testing.T) {

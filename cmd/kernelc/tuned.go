@@ -74,7 +74,7 @@ func (s *session) describeTuned(ctx context.Context, t *tuning, a *search.Answer
 		result.Report.Origin = fmt.Sprintf("%d measured now", a.Measured)
 	}
 	if !a.Complete {
-		result.Report.Origin += "; the budget left others untried"
+		result.Report.Origin += "; some are untried or put off"
 	}
 	if !f.json || f.report != "" {
 		result.Report.Trials = a.ListTrials(ctx, s.compiler, t.Question.Space)

@@ -17,7 +17,7 @@ import (
 	"github.com/kernelc/kernelc/internal/tuning/measure"
 )
 
-// An Array describes a file of numpy.save. Its elements are used in the order in which they lie there.
+// An Array describes a file of numpy.save.
 type Array struct {
 	Type  measure.Type
 	Count int
@@ -80,6 +80,9 @@ func readHeader(r io.Reader, size int64) (a Array, _ error) {
 	kind := map[string]string{"f": "float", "i": "int", "u": "uint", "b": "uint"}[descr[3]]
 	if a.Type, err = measure.ParseType(kind + strconv.Itoa(8*width)); err != nil || descr[2] == ">" {
 		return a, fmt.Errorf("its type is %s, and only little-endian integers and real numbers can be read; convert it with astype", descr[1])
+	}
+	if strings.Contains(string(header), "'fortran_order': True") {
+		return a, errors.New(`it is stored by columns (fortran_order), as a transposed array is; save numpy.ascontiguousarray(a), or a.ravel(order="F") if the kernel expects columns`)
 	}
 	count := 1.0
 	for extent := range strings.FieldsFuncSeq(shape[1], func(r rune) bool { return r == ',' || r == ' ' }) {

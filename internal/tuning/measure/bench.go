@@ -265,6 +265,8 @@ func (b *Bench) reject(err error) Outcome {
 		return Outcome{Status: record.Hung, Reason: err.Error(), Lost: true}
 	case b.lost:
 		return Outcome{Status: record.Faulted, Reason: faultOf(err), Lost: true}
+	case errors.Is(err, launch.ErrOutOfMemory):
+		return Outcome{Status: record.PutOff, Reason: err.Error()}
 	}
 	return Outcome{Status: record.Unfit, Reason: err.Error()}
 }

@@ -91,6 +91,8 @@ const (
 	Wrong       Status = "wrong"
 	Faulted     Status = "faulted"
 	Hung        Status = "hung"
+	// PutOff is for what may be the machine's fault, such as a compiler that was killed.
+	PutOff Status = "put off"
 )
 
 // A Trial is what was found out about one variant.

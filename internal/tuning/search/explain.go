@@ -71,7 +71,7 @@ func (q *Question) changes(subject record.Subject, sameRequest bool, ch *record.
 	note(!sameSpace, "space", "the kernels, the defines or `where`", "have changed")
 	note(!sameProblem, "problem", q.Space.Problem.String(), "is another problem than "+ch.Problem.String())
 	note(sameProblem && sameSpace && ch.Setup != q.orderedSetup(), "setup", "the arguments, the launch, the check, the tag or the order of the lists", "have changed")
-	note(!q.covered(ch), "budget", "the search", fmt.Sprintf("stopped after %d variants and %v", ch.Effort.Variants, ch.Effort.Time.Round(time.Second)))
+	note(!q.covered(ch), "budget", "the search", fmt.Sprintf("left variants untried or put off, after %d of them and %v", ch.Effort.Variants, ch.Effort.Time.Round(time.Second)))
 	return changes
 }
 

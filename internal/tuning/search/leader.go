@@ -255,7 +255,7 @@ func (l *leader) verdict(ctx context.Context) *verdict {
 	v.Choice = record.Choice{
 		Written: v.Trials.Written, Target: l.task.Target, Backend: l.subject.Backend, Version: l.ledger.version,
 		Toolchain: l.subject.Toolchain, Source: l.subject.Source, Space: l.task.Space.Digest(), Setup: l.task.orderedSetup(),
-		Trials: l.ledger.key, Problem: l.task.Space.Problem, Complete: len(l.ledger.trials) == l.size, Large: l.size == 0, Winner: *winner,
+		Trials: l.ledger.key, Problem: l.task.Space.Problem, Complete: l.ledger.complete(l.size), Large: l.size == 0, Winner: *winner,
 		Effort: record.Effort{Variants: max(spent.Variants, l.usedUp.Variants), Time: max(spent.Time, l.usedUp.Time)},
 	}
 	v.Choice.Checks, v.Choice.Headers = l.ledger.checks(l.builds[winner.Digest])

@@ -64,8 +64,8 @@ func openLedger(ctx context.Context, tiers record.Tiers, key cache.Key, label st
 	for _, t := range r.Trials.List {
 		t.Final = 0 // it cannot be compared with those of another final round
 		l.earlier, l.earlierCode[t.Key()] = append(l.earlier, t), t.Digest
-		// No key covers the headers of a compile that failed, or how much device memory was free.
-		if again := t.Status == record.NotCompiled || t.Status == record.Unfit || t.Status == record.Wrong && !stillWrong; !again {
+		// The others are tried again: no key covers the headers of a compile that failed, or the state of the machine.
+		if t.Status == record.Timed || t.Status == record.Faulted || t.Status == record.Hung || t.Status == record.Wrong && stillWrong {
 			l.outcomes[t.Digest] = measure.Outcome{Status: t.Status, Reason: t.Reason, Time: t.Time, Runs: t.Runs}
 		}
 	}
@@ -89,7 +89,7 @@ func compareTrials(a, b *record.Trial) int {
 
 // note remembers what an artifact was made of.
 func (l *ledger) note(b built) {
-	if b.Status == record.NotCompiled {
+	if b.Status != "" {
 		return
 	}
 	l.version = b.Version
@@ -104,7 +104,7 @@ func (l *ledger) note(b built) {
 func (l *ledger) add(b built) (settled []*record.Trial, isNew bool) {
 	l.note(b)
 	t := &b.Trial
-	if digest, recalled := l.earlierCode[t.Key()]; recalled && digest != t.Digest && !l.outdated {
+	if digest, recalled := l.earlierCode[t.Key()]; recalled && digest != t.Digest && digest != (wire.Digest{}) && !l.outdated {
 		l.outdated, l.spentBefore = true, record.Effort{}
 	}
 	if outcome, known := l.outcomes[t.Digest]; known {
@@ -155,6 +155,15 @@ func (l *ledger) ranked() []*record.Trial {
 	timed := slices.DeleteFunc(slices.Clone(l.trials), func(t *record.Trial) bool { return t.Status != record.Timed })
 	slices.SortStableFunc(timed, compareTrials)
 	return timed
+}
+
+// complete reports whether all of so many variants have been judged. One that has been put off twice counts.
+func (l *ledger) complete(size int) bool {
+	before := map[string]bool{}
+	for _, t := range l.earlier {
+		before[t.Key()] = t.Status == record.PutOff
+	}
+	return len(l.trials) == size && !slices.ContainsFunc(l.trials, func(t *record.Trial) bool { return t.Status == record.PutOff && !before[t.Key()] })
 }
 
 // rejections gives an example of each way in which variants failed.

@@ -64,6 +64,7 @@ type run struct {
 	first     int     // the rank that leads this one's group
 	leader    *leader // nil on the other ranks
 	ready     map[string]candidate
+	reference string // names it, for the end of a reason
 }
 
 // Run returns the stored answer to a task, or else searches for it. All ranks of the

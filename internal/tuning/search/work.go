@@ -1,6 +1,7 @@
 package search
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,10 +52,10 @@ func (r *run) compile(ctx context.Context, p plan) (list []built, _ error) {
 			return nil, context.Cause(ctx)
 		case err != nil && j.Reference:
 			return nil, fmt.Errorf("the reference, %s: %w", j.Variant, err)
-		case err != nil && artifact == nil && !isRefusal(err):
+		case err != nil && artifact == nil && statusOf(err) == "":
 			return nil, err
 		case err != nil:
-			list = append(list, built{Trial: record.Trial{Variant: j.Variant, Status: record.NotCompiled, Reason: gist(err)}})
+			list = append(list, built{Trial: record.Trial{Variant: j.Variant, Status: cmp.Or(statusOf(err), record.NotCompiled), Reason: gist(err)}})
 			continue
 		}
 		shape, err := r.Shape(j.Variant, j.Reference)
@@ -81,12 +82,15 @@ func newCandidate(j job, image []byte, kernel compiler.Kernel, shape measure.Sha
 	}
 }
 
-// isRefusal reports whether a compile failed in a way that may be this variant's alone.
-// One that crashes its compiler is such.
-func isRefusal(err error) bool {
-	_, refused := errors.AsType[*compiler.CompileError](err)
-	_, crashed := errors.AsType[*compiler.ToolchainError](err)
-	return refused || crashed || errors.Is(err, compiler.ErrTimeout)
+// statusOf returns none unless a compile failed in a way that may be this variant's alone.
+func statusOf(err error) record.Status {
+	if _, refused := errors.AsType[*compiler.CompileError](err); refused {
+		return record.NotCompiled
+	}
+	if _, crashed := errors.AsType[*compiler.ToolchainError](err); crashed || errors.Is(err, compiler.ErrTimeout) {
+		return record.PutOff
+	}
+	return ""
 }
 
 // gist returns one line on why a variant did not compile.
@@ -183,7 +187,10 @@ func (r *run) measure(ctx context.Context, queue []candidate, p plan, results ch
 		case c.Reference && outcome.Status != record.Timed:
 			return fmt.Errorf("the reference, %s: %s: %s", c.trial.Variant, outcome.Status, outcome.Reason)
 		case c.Reference:
+			r.reference = "; the reference is " + c.trial.String()
 			continue
+		case outcome.Status == record.Wrong:
+			outcome.Reason += r.reference
 		}
 		results <- measured{c.trial.Digest, outcome}
 		if r.leader != nil {
