@@ -11,9 +11,7 @@ import (
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/collective"
 	"github.com/kernelc/kernelc/internal/core/build"
-	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/ranks"
-	"github.com/kernelc/kernelc/internal/core/store"
 )
 
 // minGrace lets healthy ranks hear of a cancellation, stop their compilers
@@ -58,7 +56,7 @@ func (r *Report) Err() error {
 // Collective serves the batches of all ranks of a communicator together. Every
 // rank must call it, with any requests or none. A kernel that some node has is
 // sent to the others, each missing one is compiled once, and the work is spread
-// over the nodes. Afterwards every node's cache is warm, and Compile answers the
+// over the nodes by their cores and their load. Afterwards every node's cache is warm, and Compile answers the
 // same requests from memory, also on a rank that has no toolchain.
 //
 // A rank gets only code that was built from its own source, options and headers,
@@ -104,11 +102,12 @@ func Collective[C Communicator[C]](ctx context.Context, c *Compiler, comm C, bat
 // newCall returns this rank's part in a collective call, which fills in results. c may be nil.
 func (c *Compiler) newCall(batch Batch, results []Result) ranks.Call {
 	call := ranks.Call{Requests: batch.core(), PerNode: batch.Scope == ScopeNode, Fill: batch.Fill, Err: batch.Err}
-	call.Finish = func(i int, p *plan.Plan, found store.Result, failure *ranks.Failure) {
-		if failure != nil {
-			results[i].Err = (*RankError)(failure)
+	call.Finish = func(i int, o ranks.Outcome) {
+		results[i].Took = o.Took
+		if o.Failure != nil {
+			results[i].Err = (*RankError)(o.Failure)
 		} else {
-			results[i].Artifact = newArtifact(p, found)
+			results[i].Artifact = newArtifact(o.Plan, o.Found)
 		}
 		if batch.Progress != nil {
 			batch.Progress(i, results[i])

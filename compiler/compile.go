@@ -5,8 +5,7 @@ import (
 	"maps"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/kernelc/kernelc/internal/base/turns"
 	"github.com/kernelc/kernelc/internal/core/build"
 	"github.com/kernelc/kernelc/internal/core/plan"
 )
@@ -15,36 +14,31 @@ import (
 // or else from the compiler. A failure is a *CompileError, a *ToolchainError or
 // the context's error, or wraps ErrInvalid, ErrNotCached or ErrTimeout.
 func (c *Compiler) Compile(ctx context.Context, req Request) (*Artifact, error) {
-	return c.compile(ctx, &req, build.Options{Limiter: c.limiter})
+	return c.compile(ctx, new(req.core()), build.Options{Limiter: c.limiter})
 }
 
-func (c *Compiler) compile(ctx context.Context, req *Request, o build.Options) (*Artifact, error) {
+func (c *Compiler) compile(ctx context.Context, req *plan.Request, o build.Options) (*Artifact, error) {
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
-	return c.pipeline.compile(ctx, new(req.core()), o)
+	return c.pipeline.compile(ctx, req, o)
 }
 
-// CompileAll serves the requests of a batch in parallel. It returns their
-// results in order, and one's failure does not stop the others.
+// CompileAll serves the requests of a batch in parallel, and starts with those that
+// took longest to compile before. It returns their results in the order of the
+// requests, and one's failure does not stop the others.
 func (c *Compiler) CompileAll(ctx context.Context, batch Batch) []Result {
-	results := make([]Result, len(batch.Requests))
+	requests, results := batch.core(), make([]Result, len(batch.Requests))
 	var reporting sync.Mutex
-	var g errgroup.Group
-	g.SetLimit(c.limiter.Width())
-	for i := range batch.Requests {
-		g.Go(func() error {
-			o := build.Options{Limiter: c.limiter, InBatch: true, Fill: batch.Fill}
-			results[i].Artifact, results[i].Err = c.compile(ctx, &batch.Requests[i], o)
-			if batch.Progress != nil {
-				reporting.Lock()
-				defer reporting.Unlock()
-				batch.Progress(i, results[i])
-			}
-			return nil
-		})
-	}
-	_ = g.Wait() // the errors are in the results
+	c.pipeline.builder.Each(ctx, requests, c.limiter, func(ctx context.Context, i int) {
+		artifact, err := c.compile(ctx, &requests[i], build.Options{Limiter: c.limiter, InBatch: true, Fill: batch.Fill})
+		results[i] = Result{Artifact: artifact, Err: err, Took: turns.Spent(ctx)}
+		if batch.Progress != nil {
+			reporting.Lock()
+			defer reporting.Unlock()
+			batch.Progress(i, results[i])
+		}
+	})
 	return results
 }
 

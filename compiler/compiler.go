@@ -75,6 +75,7 @@ func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner too
 			Toolchains: toolchains, Runner: cmp.Or[toolchain.Runner](runner, pool), Tracker: tracker, CacheOnly: cfg.CacheOnly, Log: log,
 			Patience: stall.Policy{Warn: stall.Ordinary, Limit: cfg.Timeout},
 			NodeCap:  nodeCap,
+			History:  &build.History{Notes: tiers.Notes(), Lock: tiers.LockNode},
 		},
 		explainer: &explain.Explainer{Store: tiers},
 		memo:      memory,
@@ -129,7 +130,7 @@ func (c *Compiler) ready(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Close finishes uploads, saves the counters and frees the compilers. Calls in
+// Close finishes uploads, saves the counters and times, and frees the compilers. Calls in
 // progress should have returned. Closing again does nothing.
 func (c *Compiler) Close() error {
 	if c.closed.Swap(true) {
@@ -138,6 +139,7 @@ func (c *Compiler) Close() error {
 	if dir, counts := c.pipeline.store.NodeDir(), c.pipeline.store.Counts(); dir != nil && len(counts) > 0 {
 		dir.Count(counts)
 	}
+	c.pipeline.builder.History.Save()
 	c.workers.Close()
 	err := c.pipeline.builder.Toolchains.Close()
 	for _, t := range c.cfg.Tiers {

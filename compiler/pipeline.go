@@ -125,12 +125,16 @@ func (p *pipeline) keepSource(pl *plan.Plan) {
 }
 
 // Serve is steps 2 to 4, for the first of a request's plans that can be served.
-func (p *pipeline) Serve(ctx context.Context, plans []*plan.Plan, o build.Options) (*plan.Plan, store.Result, error) {
+func (p *pipeline) Serve(ctx context.Context, plans []*plan.Plan, o build.Options) (_ *plan.Plan, served store.Result, _ error) {
+	ctx, end := build.Trace(ctx, plans[0])
+	defer func() { end(served.Origin) }()
 	var misses []explain.Miss
 	for _, pl := range plans {
 		q, found, err := p.serveUntilStable(ctx, pl, o)
-		if !errors.Is(err, ErrNotCached) {
-			return pl, found, err
+		if err == nil {
+			return pl, found, nil
+		} else if !errors.Is(err, ErrNotCached) {
+			return pl, store.Result{}, err
 		}
 		misses = append(misses, explain.Miss{Query: q, Found: found})
 	}

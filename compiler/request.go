@@ -2,6 +2,7 @@ package compiler
 
 import (
 	"io/fs"
+	"time"
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/core/plan"
@@ -113,6 +114,9 @@ type Batch struct {
 type Result struct {
 	Artifact *Artifact
 	Err      error
+	// Took is the time spent on finding or compiling it, without the wait for a free
+	// core. In a job it is that of the rank that did so.
+	Took time.Duration
 }
 
 // A LinkRequest describes a link of several units with nvJitLink.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/timeline"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/nvidia/pch"
 )
@@ -129,6 +130,7 @@ func (c *headerCache) pays(ctx context.Context, s *split, outlook Outlook) bool 
 // makeHeader precompiles the prefix of s. If that is of no use, it leaves a verdict
 // or returns the moved defines that may be to blame.
 func (l *Library) makeHeader(ctx context.Context, s *split) (*header, []define) {
+	defer timeline.Step(ctx, "precompile headers")()
 	h, r, err := l.precompile(ctx, s)
 	usable := h != nil && r.trace.bytes >= heavyHeaders
 	l.logger.Debug("precompiled headers", "name", s.whole.name, "usable", usable, "bytes read", r.trace.bytes, "log", r.log, "error", err)

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kernelc/kernelc/internal/base/timeline"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/nvidia/pch"
 )
@@ -18,7 +19,9 @@ func (l *Library) loadOrMake(ctx context.Context, s *split) (*header, []define) 
 	if store == nil || !l.api.heap.isAtUsualAddress() || l.selfTest(ctx, store) == pch.Useless {
 		return l.makeHeader(ctx, s)
 	}
+	end := timeline.Step(ctx, "wait for precompiled headers")
 	unlock, err := store.Lock(ctx, key)
+	end()
 	if err != nil {
 		return nil, nil
 	}
@@ -47,6 +50,7 @@ func (l *Library) loadOrMake(ctx context.Context, s *split) (*header, []define) 
 
 // load takes over a file that another process has published for s.
 func (l *Library) load(ctx context.Context, store pch.Store, file *os.File, s *split) (*header, []define) {
+	defer timeline.Step(ctx, "load precompiled headers")()
 	if l.selfTest(ctx, store) != pch.Worthwhile {
 		file.Close()
 		return l.makeHeader(ctx, s)

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,10 +29,12 @@ type kernelJSON struct {
 	Defines []string          `json:"defines,omitempty"`
 	Kernels []compiler.Kernel `json:"kernels,omitempty"`
 	Error   string            `json:"error,omitempty"`
+	Seconds float64           `json:"seconds,omitempty"`
 }
 
 func describe(req compiler.Request, r compiler.Result) kernelJSON {
 	k := kernelJSON{Name: nameOf(req), Arch: req.Arch, Backend: req.Backend, Defines: req.Defines}
+	k.Seconds = math.Ceil(r.Took.Seconds()*1e6) / 1e6
 	if r.Err != nil {
 		k.Error = r.Err.Error()
 	}

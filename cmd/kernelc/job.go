@@ -69,6 +69,12 @@ func (j *job) bcast(ctx context.Context, data []byte) []byte {
 	return data
 }
 
+func (j *job) barrier(ctx context.Context) {
+	if j.broken == nil {
+		j.broken = j.world.Barrier(j.patient(ctx))
+	}
+}
+
 // agreeOn ends a job whose ranks run different commands. Their collective calls
 // would not match, and each would wait for the other.
 func (j *job) agreeOn(ctx context.Context, command string) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -14,6 +15,7 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/config"
 	"github.com/kernelc/kernelc/internal/base/stall"
+	"github.com/kernelc/kernelc/internal/base/timeline"
 )
 
 // session is one run of a command that needs a compiler, alone or as one rank.
@@ -28,6 +30,7 @@ type session struct {
 	failure  error              // The first failure of this rank's preparation.
 	status   exitStatus         // The worst of the failures that have been printed.
 	gpus     []string           // See deviceArchs.
+	began    time.Duration      // By timeline.Now.
 }
 
 type sessionOptions struct {
@@ -65,7 +68,7 @@ func (a *app) collective(cmd *cobra.Command, opts *sessionOptions, usage string,
 
 // openSession fails only if there is no way to reach the other ranks.
 func (a *app) openSession(ctx context.Context, opts sessionOptions) (*session, error) {
-	s := &session{app: a}
+	s := &session{app: a, began: timeline.Now()}
 	settings, err := config.Read()
 	s.fail(err)
 	if opts.mpi {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -19,6 +20,7 @@ func (a *app) warmCommand() *cobra.Command {
 		opts      sessionOptions
 		batch     compiler.Batch
 		json      bool
+		trace     string
 	)
 	cmd := &cobra.Command{
 		Use:   "warm MANIFEST|FILE.cu|DIR... [flags] [-- OPTION...]",
@@ -34,6 +36,7 @@ The other flags, and the options after --, are added to it.`,
 	addRequestFlags(cmd, &overrides)
 	cmd.Flags().IntVarP(&opts.jobs, "jobs", "j", 0, "run at most `N` compiles at once (default: the number of cores)")
 	addChoice(cmd, &batch.Scope, "scope", "with --mpi, compile each kernel once in the job, or once on each node (default: job)", compiler.ScopeJob, compiler.ScopeNode)
+	cmd.Flags().StringVar(&trace, "trace", "", "write a timeline of all ranks, workers and waits to `FILE.json`, for Perfetto")
 	addJSONFlag(cmd, &json)
 	a.collective(cmd, &opts, "share the work among the ranks of the MPI job", func(ctx context.Context, s *session, args []string) error {
 		var targets []string
@@ -43,10 +46,14 @@ The other flags, and the options after --, are added to it.`,
 		if opts.jobs < 0 {
 			s.fail(misuse(cmd, errors.New("--jobs cannot be negative")))
 		}
+		trace = orStdout(trace)
+		if trace != "" && s.speaks() {
+			s.fail(s.checkTrace(trace, json, targets))
+		}
 		if s.failure == nil {
 			batch.Requests, s.failure = s.expandTargets(targets, overrides)
 		}
-		return s.warm(ctx, batch, json)
+		return s.warm(ctx, batch, trace, json)
 	})
 	return cmd
 }
@@ -59,14 +66,16 @@ type warmJSON struct {
 	Kernels  []kernelJSON `json:"kernels"`
 }
 
-func (s *session) warm(ctx context.Context, batch compiler.Batch, json bool) error {
+func (s *session) warm(ctx context.Context, batch compiler.Batch, trace string, json bool) error {
 	batch.Fill = true // What this node already has must reach the shared tiers too.
 	progress := &progress{}
 	if s.speaks() {
 		progress = newProgress(s.stderr, batch.Requests)
 		batch.Progress = progress.update
 	}
-	out := s.serve(ctx, batch)
+	traced, finishTrace := s.startTrace(ctx, trace)
+	out := s.serve(traced, batch)
+	err := finishTrace()
 	progress.clear()
 	s.report(ctx, out.failures)
 
@@ -78,9 +87,9 @@ func (s *session) warm(ctx context.Context, batch compiler.Batch, json bool) err
 		kernels = s.job.mergeKernels(ctx, kernels)
 	}
 	switch {
-	case !s.speaks() || len(kernels) == 0 && (s.failure != nil || out.Ranks == 0):
+	case !s.speaks() || trace == stdio || len(kernels) == 0 && (s.failure != nil || out.Ranks == 0):
 	case json:
-		return s.printJSON(warmJSON{out.Ranks, out.Nodes, out.Compiled, out.Failed, kernels})
+		return cmp.Or(err, s.printJSON(warmJSON{out.Ranks, out.Nodes, out.Compiled, out.Failed, kernels}))
 	default:
 		s.printf("%s: %d compiled, %d cached, %d failed", count(len(kernels), "kernel", "kernels"), out.Compiled, cached(kernels, out), out.Failed)
 		if s.job != nil {
@@ -88,7 +97,7 @@ func (s *session) warm(ctx context.Context, batch compiler.Batch, json bool) err
 		}
 		s.printf("\n")
 	}
-	return nil
+	return err
 }
 
 // cached counts the kernels that no rank compiled. A leader may have compiled
@@ -131,7 +140,7 @@ func (j *job) mergeKernels(ctx context.Context, kernels []kernelJSON) []kernelJS
 				index[k.identity()] = len(kernels)
 				kernels = append(kernels, k)
 			} else if k.Origin == compiler.Compiled {
-				kernels[i].Origin = k.Origin
+				kernels[i].Origin, kernels[i].Seconds = k.Origin, k.Seconds
 			}
 		}
 	}

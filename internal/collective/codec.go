@@ -4,22 +4,25 @@ import (
 	"github.com/kernelc/kernelc/internal/base/wire"
 )
 
-// The messages, in the terms of package wire:
+// The messages, in the terms of package wire, with times in nanoseconds:
 //
 //	jobInfo      = int (nodes) bool bool (has toolchain) bool (per node)
 //	rankInfo     = digest digest (sites) digest (cache directory) list(int) (CPUs) list(task)
 //	nodeInfo     = list(nodeTask) digest digest (default sites) leaders list(int) (CPUs)
-//	nodeStatus   = list(taskStatus) leaders
+//	nodeStatus   = list(taskStatus) leaders int (slots)
+//	backlog      = list(digest) (groups) int (load)
 //	nodeSchedule = list(assignment) bool (missing) bool (exchange)
 //	poll         = bool (busy) maybe(int (rank) bytes (host) bool (timeout)) tally
+//	               bool (room) bool (surplus)
 //
 //	task       = digest int (back end) bytes (body) rank (requester)
 //	nodeTask   = task digest (site) int (leader) list(int) (cache owners)
 //	leaders    = rank rank
 //	rank       = int (the rank plus one, or zero for none)
 //	taskStatus = int (index) int (leader) task digest (toolchain) bool (cached)
+//	             int (cost) bool (measured)
 //	assignment = int (index) int (leader) maybe(task) digest (group) bool (build) int (mode)
-//	             int (fallback) bool (publish) bool (export) bool (import)
+//	             int (fallback) bool (publish) bool (export) bool (import) int (cost) bool (movable)
 //	tally      = int (compiled) list(digest bytes (detail) int (others)) list(digest) (failed tasks)
 //	             int (failed) list(bytes int) (first to warn)
 //	maybe(x)   = bool, and then x if that is true
@@ -72,8 +75,16 @@ func (v *nodeStatus) code(c *wire.Coder) {
 		codeTask(c, &n.Task)
 		c.Digest(&n.Toolchain)
 		c.Bool(&n.Cached)
+		wire.Number(c, &n.Cost)
+		c.Bool(&n.Measured)
 	})
 	byBackend(c, &v.DefaultLeader, codeRank)
+	c.Int(&v.Slots)
+}
+
+func (v *backlog) code(c *wire.Coder) {
+	wire.Slice(c, &v.Groups, (*wire.Coder).Digest)
+	wire.Number(c, &v.Load)
 }
 
 func (v *nodeSchedule) code(c *wire.Coder) {
@@ -88,6 +99,8 @@ func (v *nodeSchedule) code(c *wire.Coder) {
 		c.Bool(&d.Publish)
 		c.Bool(&d.Export)
 		c.Bool(&d.Import)
+		wire.Number(c, &d.Cost)
+		c.Bool(&d.Movable)
 	})
 	c.Bool(&v.Missing)
 	c.Bool(&v.Exchange)
@@ -109,6 +122,8 @@ func (v *poll) code(c *wire.Coder) {
 	wire.Slice(c, &v.Tally.FailedTasks, (*wire.Coder).Digest)
 	c.Int(&v.Tally.Failed)
 	wire.Map(c, &v.Tally.FirstToWarn, (*wire.Coder).Int)
+	c.Bool(&v.Room)
+	c.Bool(&v.Surplus)
 }
 
 func codeTask(c *wire.Coder, t *Task) {

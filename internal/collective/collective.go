@@ -8,7 +8,7 @@
 //	offer      node   ranks with a cache directory of their own show it to the leaders
 //	look up    job    leaders identify their toolchains and search their caches
 //	schedule   job    leaders say what they have and lack; rank 0 assigns the work
-//	build      job    each missing product is built once
+//	build      job    each missing product is built once, the longest first
 //	exchange   job    products go to the nodes that lack them
 //	verify     job    leaders check those, and build what does not fit their node
 //	deliver    node   every rank gets its products
@@ -20,7 +20,8 @@
 //
 // A stage is skipped only if all its ranks have been told so. The number of rounds
 // therefore depends on neither ranks nor tasks, and only the roots hear from many.
-// While work is under way the ranks poll, so that one's cancellation reaches all.
+// While work is under way the ranks poll, so that one's cancellation reaches all,
+// and so that a leader with cores to spare takes over work that another has not begun.
 package collective
 
 import (
@@ -100,8 +101,8 @@ const (
 	NodeOnly
 )
 
-// A Worker is one rank's side of the protocol. All methods but Start and Tally are
-// called concurrently.
+// A Worker is one rank's side of the protocol. The methods that take a task or a product are
+// called concurrently, each call with a place in a line of package turns.
 type Worker interface {
 	// Start returns what this rank wants.
 	Start(ctx context.Context, job JobInfo) []Task
@@ -116,6 +117,11 @@ type Worker interface {
 	// that the product is for this node alone. Without a product, it means that any
 	// toolchain will do.
 	LookUp(ctx context.Context, t Task, offers [][]byte) (toolchain ID, product []byte)
+	// Estimate asks a leader that lacks a product how long it would take to build, and
+	// whether that was measured or is a guess.
+	Estimate(ctx context.Context, t Task) (cost time.Duration, measured bool)
+	// Slots asks such a leader how many compiles it can run at a time.
+	Slots() int
 	// Build returns a product, or nil if FetchOnly found none.
 	Build(ctx context.Context, t Task, mode Mode) (product []byte)
 	// Publish tells a leader that it is the one to put a product that it already had into

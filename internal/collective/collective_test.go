@@ -48,6 +48,7 @@ func randomJob(t *rapid.T) *simulate.Job {
 	}
 	for range rapid.IntRange(1, 6).Draw(t, "nodes") {
 		n := &simulate.Node{
+			Cores:     rapid.IntRange(1, 3).Draw(t, "cores"),
 			Headers:   rapid.SampledFrom(headers).Draw(t, "headers"),
 			CacheDirs: map[string]map[string]bool{"x": products("x"), "y": products("y")},
 		}
@@ -97,6 +98,9 @@ func checkProducts(t require.TestingT, j *simulate.Job, mayFail bool) {
 func TestRandomClustersGetTheirOwnProductsAndCompileThemOnce(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		j := randomJob(rt)
+		for _, n := range j.Nodes { // so that work moves between them
+			n.CompileTime = rapid.SampledFrom([]time.Duration{0, 700 * time.Millisecond, 5 * time.Second}).Draw(rt, "compile time")
+		}
 		run(t, j)
 		checkProducts(rt, j, false)
 

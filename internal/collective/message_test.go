@@ -37,19 +37,23 @@ func sampleNodeInfo() nodeInfo {
 }
 
 func sampleNodeStatus() nodeStatus {
-	return nodeStatus{Tasks: []taskStatus{{Index: 1, Leader: 2, Task: sampleTask(), Toolchain: ID{5}, Cached: true}}, DefaultLeader: [Backends]int{0, -1}}
+	return nodeStatus{Tasks: []taskStatus{{Index: 1, Leader: 2, Task: sampleTask(), Toolchain: ID{5}, Cached: true, Cost: 6, Measured: true}}, DefaultLeader: [Backends]int{0, -1}, Slots: 16}
+}
+
+func sampleBacklog() backlog {
+	return backlog{Groups: []ID{{1}, {2}}, Load: 3}
 }
 
 func sampleSchedule() nodeSchedule {
 	task := sampleTask()
 	return nodeSchedule{Missing: true, Exchange: true, Assignments: []assignment{
-		{Index: 1, Leader: 2, Foreign: &task, Group: ID{6}, Build: true, Mode: FetchOnly, Fallback: NodeOnly, Publish: true, Export: true, Import: true},
+		{Index: 1, Leader: 2, Foreign: &task, Group: ID{6}, Build: true, Mode: FetchOnly, Fallback: NodeOnly, Publish: true, Export: true, Import: true, Cost: 7, Movable: true},
 		{Build: true, Export: true}, {Publish: true, Export: true},
 	}}
 }
 
 func samplePoll() poll {
-	return poll{Busy: true, Cancelled: &Cancelled{Rank: 7, Host: "node07", Timeout: true}, Tally: Tally{
+	return poll{Busy: true, Room: true, Surplus: true, Cancelled: &Cancelled{Rank: 7, Host: "node07", Timeout: true}, Tally: Tally{
 		Compiled: 3, Failures: []Failure{{ID: ID{7}, Detail: []byte("why"), Others: 4}},
 		FailedTasks: []ID{{8}, {9}}, Failed: 2, FirstToWarn: map[string]int{"shared": 1, "remote": 5},
 	}}
@@ -103,6 +107,7 @@ func TestMessagesKeepTheirBytesAndAllTheirFields(t *testing.T) {
 	checkMessage(t, "node-info", sampleNodeInfo())
 	checkMessage(t, "node-status", sampleNodeStatus())
 	checkMessage(t, "schedule", sampleSchedule())
+	checkMessage(t, "backlog", sampleBacklog())
 	checkMessage(t, "poll", samplePoll())
 }
 
@@ -151,7 +156,7 @@ func reread[T any, M message[T]](t *testing.T, record []byte) []T {
 // FuzzMessage seals its input, or the checksum would keep it from the decoders.
 func FuzzMessage(f *testing.F) {
 	for _, record := range [][]byte{
-		encode(sampleJobInfo()), encode(sampleRankInfo()), encode(sampleNodeInfo()), encode(sampleNodeStatus()), encode(sampleSchedule()), encode(samplePoll()),
+		encode(sampleJobInfo()), encode(sampleRankInfo()), encode(sampleNodeInfo()), encode(sampleNodeStatus()), encode(sampleSchedule()), encode(samplePoll()), encode(sampleBacklog()),
 	} {
 		body, err := cache.Unseal(messageKey(), record)
 		require.NoError(f, err)
@@ -167,7 +172,9 @@ func FuzzMessage(f *testing.F) {
 		mergePolls(reread[poll](t, record))
 		for _, perNode := range []bool{false, true} {
 			nodes := reread[nodeStatus](t, record)
-			require.Len(t, schedule(nodes, perNode), len(nodes))
+			var s scheduler
+			require.Len(t, s.schedule(nodes, perNode), len(nodes))
+			s.reschedule(reread[backlog](t, record))
 		}
 		for id, products := range unpack(anyID, body) {
 			require.Contains(t, string(body), string(cache.Seal(id, products[0])))

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/kernelc/kernelc/internal/base/timeline"
 )
 
 // maxFailures bounds the failures that every rank is told of in full.
@@ -49,13 +51,16 @@ type poll struct {
 	Busy      bool
 	Cancelled *Cancelled
 	Tally     Tally
+	// While building, Room says that some leader has a core to spare, and Surplus that
+	// some has work that could move.
+	Room, Surplus bool
 }
 
 func mergePolls(polls []poll) (all poll) {
 	sum, index := &all.Tally, map[ID]int{}
 	sum.FirstToWarn = map[string]int{}
 	for _, p := range polls {
-		all.Busy = all.Busy || p.Busy
+		all.Busy, all.Room, all.Surplus = all.Busy || p.Busy, all.Room || p.Room, all.Surplus || p.Surplus
 		all.Cancelled = cmp.Or(all.Cancelled, p.Cancelled)
 		sum.Compiled += p.Tally.Compiled
 		for topic, rank := range p.Tally.FirstToWarn {
@@ -86,42 +91,53 @@ func finishPoll(p poll) poll {
 	return p
 }
 
-// await runs work on every rank, and returns once all have finished theirs. An
-// idle rank goes straight to the next poll and sleeps there until the busy ones
-// come. If any is cancelled, so is the work of all. tally may be nil.
-func (r *run) await(work func(ctx context.Context), tally func() Tally) Tally {
+// await runs work on every rank, and returns once all have finished theirs. tally may be nil.
+func (r *run) await(stage string, work func(ctx context.Context), tally func() Tally) Tally {
+	defer r.stage(stage)()
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		work(r.work)
 	}()
-	defer func() {
-		if r.net.err != nil {
-			r.cancel(r.net.err)
-		}
-		<-done
-	}()
+	defer r.finish(done)
 	for {
-		mine := poll{Busy: true}
-		timer := time.NewTimer(r.Poll)
-		select {
-		case <-done:
-			mine.Busy = false
-			if tally != nil {
+		all := r.poll(done, func(mine *poll) {
+			if !mine.Busy && tally != nil {
 				mine.Tally = tally()
 			}
-		case <-timer.C:
-		}
-		timer.Stop()
-		if err := r.ctx.Err(); err != nil {
-			mine.Cancelled = &Cancelled{Rank: r.Rank, Host: r.Host, Timeout: errors.Is(err, context.DeadlineExceeded)}
-		}
-		all := reduce(&r.net, mine, mergePolls, finishPoll)
-		if all.Cancelled != nil {
-			r.cancel(all.Cancelled)
-		}
+		})
 		if r.net.err != nil || !all.Busy {
 			return all.Tally
 		}
 	}
+}
+
+// poll is one round of a stage, in which this rank's work ends by closing done. An
+// idle rank goes straight to the poll and sleeps there until the busy ones come. If
+// any is cancelled, so is the work of all.
+func (r *run) poll(done <-chan struct{}, fill func(mine *poll)) poll {
+	var mine poll
+	select {
+	case <-done:
+		defer timeline.Step(r.ctx, "wait for other ranks")()
+	case <-time.After(r.Poll):
+		mine.Busy = true
+	}
+	fill(&mine)
+	if err := r.ctx.Err(); err != nil {
+		mine.Cancelled = &Cancelled{Rank: r.Rank, Host: r.Host, Timeout: errors.Is(err, context.DeadlineExceeded)}
+	}
+	all := reduce(&r.net, mine, mergePolls, finishPoll)
+	if all.Cancelled != nil {
+		r.cancel(all.Cancelled)
+	}
+	return all
+}
+
+// finish waits for this rank's work, which it cuts short if the network has failed.
+func (r *run) finish(done <-chan struct{}) {
+	if r.net.err != nil {
+		r.cancel(r.net.err)
+	}
+	<-done
 }

@@ -1,14 +1,15 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/kernelc/kernelc/internal/base/stall"
+	"github.com/kernelc/kernelc/internal/base/timeline"
+	"github.com/kernelc/kernelc/internal/base/turns"
 )
 
 // Run takes one rank through the protocol, and returns the job's tally. It fails
@@ -42,6 +43,8 @@ type run struct {
 	// products is indexed like node.Tasks, and holds those of the tasks that this rank
 	// leads.
 	products [][]byte
+	// scheduler is used only on rank 0.
+	scheduler scheduler
 }
 
 func (r *run) stages() Tally {
@@ -49,41 +52,41 @@ func (r *run) stages() Tally {
 	if r.net.err != nil {
 		return Tally{}
 	}
+	end := r.stage("read the requests")
 	r.wants = r.worker.Start(r.work, job)
+	end()
 	r.shareNodeInfo()
 	offers := r.offers()
-	var statuses []taskStatus
-	r.await(func(ctx context.Context) { statuses = r.lookUp(ctx, offers) }, nil)
-	sched := r.schedule(statuses, job.PerNode)
-	mine := slices.DeleteFunc(slices.Clone(sched.Assignments), func(a assignment) bool { return a.Leader != r.Node.Rank() })
+	var status nodeStatus
+	r.await("look up", func(ctx context.Context) { status = r.lookUp(ctx, offers) }, nil)
+	sched := r.schedule(status, job.PerNode)
+	mine := r.ownPart(sched)
 
 	if sched.Missing {
-		var exports []taggedProduct
-		r.await(func(ctx context.Context) { exports = r.build(ctx, mine) }, nil)
+		exports := r.build(mine)
 		var imports map[ID][][]byte
 		if sched.Exchange {
 			imports = r.exchange(exports, sched.Assignments)
 		}
-		r.await(func(ctx context.Context) { r.verify(ctx, mine, imports) }, nil)
+		r.await("verify", func(ctx context.Context) { r.verify(ctx, mine, imports) }, nil)
 	}
 	delivered := r.deliver()
 	if r.net.err != nil {
 		return Tally{}
 	}
-	return r.await(func(ctx context.Context) { r.accept(ctx, mine, delivered) }, r.worker.Tally)
+	return r.await("tally", func(ctx context.Context) { r.accept(ctx, mine, delivered) }, r.worker.Tally)
 }
 
-// each calls do for 0 to n-1, as many at a time as the worker takes.
-func (r *run) each(n int, do func(i int)) {
-	var g errgroup.Group
-	g.SetLimit(max(1, r.concurrency))
-	for i := range n {
-		g.Go(func() error { do(i); return nil })
-	}
-	_ = g.Wait()
+// stage shows a stage in the timeline.
+func (r *run) stage(name string) (end func()) { return timeline.Step(r.ctx, name) }
+
+// each calls do for 0 to n-1, in order, as many at a time as the worker takes.
+func (r *run) each(ctx context.Context, n int, do func(ctx context.Context, i int)) {
+	turns.Each(ctx, n, r.concurrency, do)
 }
 
 func (r *run) shareJobInfo() JobInfo {
+	defer r.stage("job info")()
 	mine := JobInfo{PerNode: r.PerNode}
 	if r.Roots != nil {
 		mine.Nodes = 1
@@ -104,10 +107,11 @@ func (r *run) shareJobInfo() JobInfo {
 }
 
 func (r *run) shareNodeInfo() {
+	defer r.stage("node info")()
 	data := merged(r.net.gather(r.Node, encode(rankInfo{r.Sites, r.CacheDir, r.CPUs, r.wants})), mergeRanks)
 	r.node = receive[nodeInfo](&r.net, r.net.bcast(r.Node, data))
 	r.products = make([][]byte, len(r.node.Tasks))
-	r.concurrency = r.worker.Concurrency(r.node.CPUs)
+	r.concurrency = max(1, r.worker.Concurrency(r.node.CPUs))
 }
 
 // cachesForLeader reports whether this rank reads and writes its cache directory for a
@@ -124,11 +128,12 @@ func (r *run) offers() map[ID][][]byte {
 	}) {
 		return nil
 	}
+	defer r.stage("offer")()
 	var mu sync.Mutex
 	var mine []taggedProduct
-	r.each(len(r.node.Tasks), func(i int) {
+	r.each(r.work, len(r.node.Tasks), func(ctx context.Context, i int) {
 		if nt := &r.node.Tasks[i]; r.cachesForLeader(nt) {
-			products := r.worker.Offer(r.work, nt.Task)
+			products := r.worker.Offer(ctx, nt.Task)
 			mu.Lock()
 			defer mu.Unlock()
 			for _, product := range products {
@@ -162,9 +167,9 @@ func (r *run) route(bulks [][]byte, leaders map[ID][]int) map[ID][][]byte {
 }
 
 // lookUp returns the status of the tasks that this rank leads.
-func (r *run) lookUp(ctx context.Context, offers map[ID][][]byte) (mine []taskStatus) {
+func (r *run) lookUp(ctx context.Context, offers map[ID][][]byte) (mine nodeStatus) {
 	all := make([]*taskStatus, len(r.node.Tasks))
-	r.each(len(all), func(i int) {
+	r.each(ctx, len(all), func(ctx context.Context, i int) {
 		nt := &r.node.Tasks[i]
 		if nt.Leader != r.Node.Rank() {
 			return
@@ -178,27 +183,40 @@ func (r *run) lookUp(ctx context.Context, offers map[ID][][]byte) (mine []taskSt
 			}
 			n.Task.Body = nt.Task.Body
 		}
+		if !n.Cached {
+			n.Cost, n.Measured = r.worker.Estimate(ctx, nt.Task)
+		}
 		all[i] = &n
 	})
 	for _, n := range all {
 		if n != nil {
-			mine = append(mine, *n)
+			mine.Tasks = append(mine.Tasks, *n)
 		}
+	}
+	if slices.ContainsFunc(mine.Tasks, func(n taskStatus) bool { return !n.Cached }) {
+		mine.Slots = r.worker.Slots()
 	}
 	return mine
 }
 
-func (r *run) schedule(mine []taskStatus, perNode bool) nodeSchedule {
-	data := merged(r.net.gather(r.Node, encode(nodeStatus{Tasks: mine})), func(all []nodeStatus) nodeStatus {
+func (r *run) schedule(mine nodeStatus, perNode bool) nodeSchedule {
+	defer r.stage("schedule")()
+	data := merged(r.net.gather(r.Node, encode(mine)), func(all []nodeStatus) nodeStatus {
 		node := nodeStatus{DefaultLeader: r.node.DefaultLeader}
 		for _, n := range all {
-			node.Tasks = append(node.Tasks, n.Tasks...)
+			node.Tasks, node.Slots = append(node.Tasks, n.Tasks...), max(node.Slots, n.Slots)
 		}
+		node.Slots = cmp.Or(node.Slots, len(r.node.CPUs)) // it lacks nothing, but may build for others
 		return node
 	})
+	return askRankZero(r, data, func(nodes []nodeStatus) []nodeSchedule { return r.scheduler.schedule(nodes, perNode) })
+}
+
+// askRankZero has rank 0 answer the messages of all nodes, and gives every rank the answer to its node.
+func askRankZero[T any, M message[T]](r *run, data []byte, answer func([]T) []nodeSchedule) nodeSchedule {
 	if r.Roots != nil {
 		var answers [][]byte // only rank 0 has any
-		for _, sched := range schedule(decodeAll[nodeStatus](r.net.gather(r.Roots, data)), perNode) {
+		for _, sched := range answer(decodeAll[T, M](r.net.gather(r.Roots, data))) {
 			answers = append(answers, encode(sched))
 		}
 		data = r.net.scatter(r.Roots, answers)
@@ -206,30 +224,12 @@ func (r *run) schedule(mine []taskStatus, perNode bool) nodeSchedule {
 	return receive[nodeSchedule](&r.net, r.net.bcast(r.Node, data))
 }
 
-// build does this rank's part of the job's work, and returns the products that other
-// leaders need.
-func (r *run) build(ctx context.Context, mine []assignment) (exports []taggedProduct) {
-	built := make([][]byte, len(mine))
-	r.each(len(mine), func(i int) {
-		switch a := mine[i]; {
-		case a.Foreign != nil:
-			built[i] = r.worker.Build(ctx, *a.Foreign, a.Mode)
-		case a.Build:
-			r.products[a.Index] = r.worker.Build(ctx, r.node.Tasks[a.Index].Task, a.Mode)
-			fallthrough
-		default:
-			built[i] = r.products[a.Index]
-		}
-	})
-	for i, a := range mine {
-		if a.Export {
-			exports = append(exports, taggedProduct{a.Group, built[i]})
-		}
-	}
-	return exports
+func (r *run) ownPart(sched nodeSchedule) []assignment {
+	return slices.DeleteFunc(slices.Clone(sched.Assignments), func(a assignment) bool { return a.Leader != r.Node.Rank() })
 }
 
 func (r *run) exchange(exports []taggedProduct, node []assignment) map[ID][][]byte {
+	defer r.stage("exchange")()
 	data := join(r.net.gather(r.Node, pack(exports)))
 	var all [][]byte
 	if r.Roots != nil && r.net.err == nil {
@@ -247,7 +247,7 @@ func (r *run) exchange(exports []taggedProduct, node []assignment) map[ID][][]by
 // verify leaves this rank with a product for each task that it leads. It builds one
 // whose import is missing or does not fit.
 func (r *run) verify(ctx context.Context, mine []assignment, imports map[ID][][]byte) {
-	r.each(len(mine), func(i int) {
+	r.each(ctx, len(mine), func(ctx context.Context, i int) {
 		a := mine[i]
 		if a.Foreign != nil || r.products[a.Index] != nil {
 			return
@@ -263,6 +263,7 @@ func (r *run) verify(ctx context.Context, mine []assignment, imports map[ID][][]
 
 // deliver returns the node's products, still packed.
 func (r *run) deliver() []byte {
+	defer r.stage("deliver")()
 	var mine []taggedProduct
 	for i, product := range r.products {
 		mine = append(mine, taggedProduct{r.node.Tasks[i].id(), product})
@@ -282,15 +283,15 @@ func (r *run) accept(ctx context.Context, mine []assignment, delivered []byte) {
 	}
 	products := unpack(func(id ID) bool { return concerned[id] }, delivered)
 
-	r.each(len(mine), func(i int) {
+	r.each(ctx, len(mine), func(ctx context.Context, i int) {
 		if a := mine[i]; a.Publish {
 			r.worker.Publish(ctx, r.products[a.Index])
 		}
 	})
-	r.each(len(toSave), func(i int) {
+	r.each(ctx, len(toSave), func(ctx context.Context, i int) {
 		if product := first(products[toSave[i].id()]); product != nil {
 			r.worker.Save(ctx, product)
 		}
 	})
-	r.each(len(ids), func(i int) { r.worker.Accept(ctx, i, first(products[ids[i]])) })
+	r.each(ctx, len(ids), func(ctx context.Context, i int) { r.worker.Accept(ctx, i, first(products[ids[i]])) })
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/base/machine"
 	"github.com/kernelc/kernelc/internal/base/stall"
+	"github.com/kernelc/kernelc/internal/base/timeline"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/toolchain"
@@ -29,6 +30,8 @@ type Builder struct {
 	Tracker    *inputs.Tracker
 	// NodeCap bounds the compiles of all of a user's processes on the node.
 	NodeCap func() *cache.Slots
+	// History is told how long each compile took.
+	History *History
 	// Patience says how long one compile may take.
 	Patience stall.Policy
 	// CacheOnly turns compiling off. Driver is then as in entry.Want.
@@ -84,6 +87,9 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 	out, err := b.run(ctx, q, task)
 	r := &Result{Reused: c.reused != nil, Took: time.Since(start)}
 	b.Toolchains.NextEpoch()
+	if err == nil && !r.Reused || errors.Is(err, errs.ErrTimeout) {
+		b.History.Add(q.Plan, r.Took)
+	}
 	if (err == nil || ctx.Err() == nil) && !tc.Current() {
 		return nil, toolchain.ErrReplaced
 	}
@@ -141,6 +147,10 @@ func (b *Builder) run(ctx context.Context, q *Query, task toolchain.Task) (*tool
 		b.Log.Warn("still compiling", "name", q.Label, "arch", q.Arch(), "backend", q.Backend, "host", machine.Name(), "after", elapsed)
 	}, b.overdue(fmt.Sprintf("%s for %s was still compiling", q.Label, q.Arch())))
 	defer stop()
+	defer timeline.Step(ctx, "compile")()
+	ctx, end := timeline.Open(ctx, "worker", q.String())
+	defer end()
+	timeline.Note(ctx, "backend", q.Backend)
 	return b.Runner.Run(ctx, q.Toolchain, task)
 }
 

@@ -1,6 +1,7 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/base/machine"
+	"github.com/kernelc/kernelc/internal/base/timeline"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/plan"
@@ -22,6 +24,18 @@ type Query struct {
 	Toolchain *toolchain.Toolchain
 	// Want is what an entry must fit.
 	Want entry.Want
+}
+
+// Trace begins a request's span in the timeline, if there is one. end is told its origin, or "" if it has none.
+func Trace(ctx context.Context, p *plan.Plan) (_ context.Context, end func(origin string)) {
+	if !timeline.Enabled(ctx) {
+		return ctx, func(string) {}
+	}
+	ctx, endSpan := timeline.Open(ctx, "request", p.String())
+	return ctx, func(origin string) {
+		timeline.Note(ctx, "origin", cmp.Or(origin, "none"))
+		endSpan()
+	}
 }
 
 // Query returns a plan's query under the toolchain that would compile it, or if
@@ -50,6 +64,7 @@ func (b *Builder) Toolchain(ctx context.Context, p *plan.Plan) (*toolchain.Toolc
 	if tc := b.Toolchains.Known(p); tc != nil {
 		return tc, nil
 	}
+	defer timeline.Step(ctx, "identify the toolchain")()
 	ctx, stop := b.Patience.Watch(ctx, func(elapsed time.Duration) {
 		b.Log.Warn("the toolchain has not answered yet", "name", p.Label, "backend", p.Backend, "host", machine.Name(), "after", elapsed)
 	}, b.overdue(fmt.Sprintf("%s was not compiled: %s did not answer", p.Label, p.Backend)))

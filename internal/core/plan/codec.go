@@ -10,7 +10,7 @@ import (
 //
 //	plans = list(plan)
 //	plan  = digest (ID) { bytes } { list(bytes) } bytes (source)
-//	        list(bytes bytes) (headers) bool (read options)
+//	        list(bytes bytes) (headers) bool (read options) int int int (likeness)
 //
 // The version is that of package collective's messages. A link never travels,
 // and the rank that compiles chooses the CPUs.
@@ -42,6 +42,7 @@ func code(c *wire.Coder, plan **Plan) {
 	c.String(&p.Untracked)
 	CodeJob(c, &p.Job)
 	c.Bool(&p.ReadOptions)
+	p.Likeness.Code(c)
 }
 
 // CodeJob codes all of a job but its CPUs, for another rank or a worker.

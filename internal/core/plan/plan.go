@@ -48,6 +48,13 @@ type Plan struct {
 	Untracked string
 	// ReadOptions says that some options came from a file.
 	ReadOptions bool
+	// Likeness is that of the request, or zero for a link or a replay.
+	Likeness Likeness
+}
+
+// String tells the plan from the other variants of its kernel.
+func (p *Plan) String() string {
+	return strings.Join(slices.Concat([]string{p.Label, p.Arch()}, p.Job.Defines, p.Job.Names), " ")
 }
 
 // Arch returns the plan's targets as a user would list them.
@@ -104,8 +111,9 @@ func (pl *Planner) Candidates(req Request) (names []string) {
 type Draft struct {
 	// Request has the files of its FS in Source and Headers.
 	Request
-	planner *Planner
-	job     cuda.Job
+	planner  *Planner
+	job      cuda.Job
+	likeness Likeness
 	// options are Request.Options, parsed. badOption says that the last one is incomplete.
 	options   cmdline.List
 	badOption error
@@ -113,7 +121,7 @@ type Draft struct {
 
 // Read begins the plans of a request.
 func (pl *Planner) Read(req Request) (d Draft, err error) {
-	d = Draft{Request: req, planner: pl}
+	d = Draft{Request: req, planner: pl, likeness: req.Likeness()}
 	if nvrtccall.Is(req.Options) {
 		d.job, err = pl.readCall(req)
 		return d, errs.Invalid(err)
@@ -136,7 +144,7 @@ func (pl *Planner) Read(req Request) (d Draft, err error) {
 // Plans returns the request's plan for each of some back ends.
 func (d *Draft) Plans(backends ...string) (plans []*Plan, err error) {
 	for _, backend := range backends {
-		p := &Plan{Backend: backend, Label: cmp.Or(d.Name, d.job.Name), Job: d.job}
+		p := &Plan{Backend: backend, Label: cmp.Or(d.Name, d.job.Name), Job: d.job, Likeness: d.likeness}
 		if err := d.fill(p); err != nil {
 			return nil, errs.Invalid(fmt.Errorf("%s: %w", p.Label, err))
 		}

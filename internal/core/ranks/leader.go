@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/errs"
+	"github.com/kernelc/kernelc/internal/base/timeline"
+	"github.com/kernelc/kernelc/internal/base/turns"
 	"github.com/kernelc/kernelc/internal/collective"
 	"github.com/kernelc/kernelc/internal/core/build"
 	"github.com/kernelc/kernelc/internal/core/entry"
@@ -42,8 +45,8 @@ func (w *worker) plansOf(t collective.Task) ([]*plan.Plan, error) {
 }
 
 // success wraps what this rank found for the others.
-func (w *worker) success(p *plan.Plan, found store.Result) []byte {
-	return (&product{rank: w.rank, host: w.host, paths: w.pathsOf(p), found: found}).encode()
+func (w *worker) success(ctx context.Context, p *plan.Plan, found store.Result) []byte {
+	return (&product{rank: w.rank, host: w.host, paths: w.pathsOf(p), found: found, took: turns.Spent(ctx)}).encode()
 }
 
 // failure wraps the error that this rank met for the others.
@@ -60,7 +63,7 @@ func (w *worker) Offer(ctx context.Context, t collective.Task) (products [][]byt
 	for _, p := range plans {
 		for v := range w.Store.Node[0].Verdicts(ctx, &w.Builder.Loosely(p).Want) {
 			if v.Entry != nil {
-				offer := product{rank: w.rank, host: w.host, found: store.Result{Entry: v.Entry, Origin: store.Local}}
+				offer := product{rank: w.rank, host: w.host, found: store.Result{Entry: v.Entry, Origin: store.Local}, took: turns.Spent(ctx)}
 				products = append(products, offer.encode())
 			}
 		}
@@ -73,6 +76,9 @@ func (w *worker) LookUp(ctx context.Context, t collective.Task, offers [][]byte)
 	if err != nil {
 		return toolchain, w.failure(ctx, t, err)
 	}
+	var origin string
+	ctx, end := build.Trace(ctx, plans[0])
+	defer func() { end(origin) }()
 	for _, p := range plans {
 		if w.dependsOnOthers(p) {
 			break // it takes what the job's toolchain gives
@@ -82,10 +88,12 @@ func (w *worker) LookUp(ctx context.Context, t collective.Task, offers [][]byte)
 			return toolchain, w.failure(ctx, t, err)
 		}
 		if found := w.Store.FindNear(ctx, &q.Want); found.Entry != nil {
-			w.Store.Count(store.Hits, found.Origin)
-			return found.Toolchain, w.success(p, found)
+			origin = found.Origin
+			w.Store.Count(store.Hits, origin)
+			return found.Toolchain, w.success(ctx, p, found)
 		}
 		if e, offer := w.bestOffer(ctx, q, offers); e != nil {
+			origin = store.Peer
 			store.Publish(ctx, e, w.Store.Node...)
 			return e.Toolchain, offer
 		}
@@ -108,6 +116,24 @@ func (w *worker) bestOffer(ctx context.Context, q *build.Query, offers [][]byte)
 	return best, offerOf[best]
 }
 
+func (w *worker) Estimate(_ context.Context, t collective.Task) (cost time.Duration, measured bool) {
+	plans, err := w.plansOf(t)
+	if err != nil {
+		return 0, false
+	}
+	if cost, measured = w.forecast().Estimate(plans[0].Likeness); !measured {
+		cost = plans[0].Guess()
+	}
+	return cost, measured
+}
+
+func (w *worker) Slots() int {
+	if w.Builder.CacheOnly {
+		return 1
+	}
+	return w.options.Limiter.Slots(w.Builder.NodeCap())
+}
+
 func (w *worker) Build(ctx context.Context, t collective.Task, mode collective.Mode) []byte {
 	plans, err := w.plansOf(t)
 	if err != nil {
@@ -117,7 +143,7 @@ func (w *worker) Build(ctx context.Context, t collective.Task, mode collective.M
 	o.NodeOnly, o.FetchOnly = mode == collective.NodeOnly, mode == collective.FetchOnly
 	switch p, found, err := w.serve(ctx, plans, o); {
 	case err == nil:
-		return w.success(p, found)
+		return w.success(ctx, p, found)
 	case o.FetchOnly && errors.Is(err, errs.ErrNotCached):
 		return nil
 	default:
@@ -130,6 +156,8 @@ func (w *worker) Publish(ctx context.Context, data []byte) {
 		return
 	}
 	if e := decodeProduct(data).found.Entry; e != nil {
+		ctx, end := timeline.Open(ctx, "request", "fill the shared tiers")
+		defer end()
 		store.Publish(ctx, e, w.Store.Far...)
 	}
 }
@@ -145,6 +173,11 @@ func (w *worker) Verify(ctx context.Context, t collective.Task, data []byte) boo
 		return got.err != nil && !errors.Is(got.err, errs.ErrNotCached)
 	}
 	p := planFor(plans, e)
+	ctx, end := build.Trace(ctx, p)
+	defer end(store.Peer)
+	if got.found.Origin == store.Compiled { // next time, this node may be the one that is asked
+		w.Builder.History.Add(p, got.took)
+	}
 	q := w.Builder.AnyToolchain(p)
 	if !w.dependsOnOthers(p) {
 		if q, err = w.Builder.Query(ctx, p); err != nil {
@@ -160,6 +193,8 @@ func (w *worker) Verify(ctx context.Context, t collective.Task, data []byte) boo
 
 func (w *worker) Save(ctx context.Context, data []byte) {
 	if e := decodeProduct(data).found.Entry; e != nil {
+		ctx, end := timeline.Open(ctx, "request", "keep a leader's kernel")
+		defer end()
 		store.Publish(ctx, e, w.Store.Node...)
 	}
 }

@@ -2,6 +2,7 @@ package ranks
 
 import (
 	"bytes"
+	"time"
 
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/entry"
@@ -12,7 +13,7 @@ import (
 // A product is an entry or an error on its way between ranks:
 //
 //	product = int (rank) bytes (host) digest (paths) bytes (origin) bytes (not stored)
-//	          bytes (entry) error (see toolchain.CodeError)
+//	          bytes (entry) error (see toolchain.CodeError) int (nanoseconds)
 //
 // Its version is that of package collective's messages.
 type product struct {
@@ -22,6 +23,8 @@ type product struct {
 	paths wire.Digest
 	found store.Result
 	err   error
+	// took is the time that the rank spent on it.
+	took time.Duration
 }
 
 // flat holds the fields of a product that are sent in another form.
@@ -38,6 +41,7 @@ func (p *product) code(c *wire.Coder, f *flat) {
 	c.String(&f.notStored)
 	c.Bytes(&f.entry)
 	toolchain.CodeError(c, &p.err)
+	wire.Number(c, &p.took)
 }
 
 func (p *product) encode() []byte {
@@ -66,5 +70,7 @@ func decodeProduct(data []byte) *product {
 	}
 	return p
 }
+
+func (p *product) failed() Outcome { return Outcome{Failure: p.failure(), Took: p.took} }
 
 func (p *product) failure() *Failure { return &Failure{Rank: p.rank, Host: p.host, Err: p.err} }

@@ -27,7 +27,7 @@ var update = flag.Bool("update", false, "write the golden file of a new version"
 
 func fullPlan() *plan.Plan {
 	options, _ := cmdline.Parse([]string{"-O3"})
-	return &plan.Plan{Options: options, ID: wire.Digest{1}, Backend: "nvcc", Label: "label", Untracked: "opaque", ReadOptions: true, Job: cuda.Job{
+	return &plan.Plan{Options: options, ID: wire.Digest{1}, Backend: "nvcc", Label: "label", Untracked: "opaque", ReadOptions: true, Likeness: plan.Likeness{4, 5, 6}, Job: cuda.Job{
 		Dir: "/dir", File: "src/k.cu", Name: "k.cu", Source: []byte("source"), SourcePath: "/kept/k.cu",
 		Headers: map[string][]byte{"a.h": []byte("a"), "b.h": []byte("b")},
 		Include: []string{"inc"}, SystemInclude: []string{"sys"}, Forced: []string{"pre.h"}, Defines: []string{"N=4", "M"},
@@ -55,7 +55,7 @@ func TestAPlanReachesItsLeaderWhole(t *testing.T) {
 func TestTasksAndProductsKeepTheirBytes(t *testing.T) {
 	dumps := []string{hex.Dump(plan.Encode([]*plan.Plan{fullPlan()}))}
 	for _, p := range []product{
-		{rank: 1, host: "node01", paths: wire.Digest{2}, found: store.Result{Entry: &entry.Entry{Data: []byte("entry"), NotStored: entry.Clock}, Origin: store.Compiled}},
+		{rank: 1, took: 7, host: "node01", paths: wire.Digest{2}, found: store.Result{Entry: &entry.Entry{Data: []byte("entry"), NotStored: entry.Clock}, Origin: store.Compiled}},
 		{rank: 2, err: &cuda.CompileError{Name: "k.cu", Log: "log", Command: "command", Hint: "hint"}},
 		{rank: 3, err: errs.OfKind(&cuda.ToolchainError{Problem: "problem", Command: "command", Output: "output", Hint: "hint"}, errors.New("text"))},
 		{rank: 4, err: errs.OfKind(errs.ErrNotCached, errors.New("text"))},

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -45,7 +46,7 @@ type Call struct {
 	Requests      []plan.Request
 	PerNode, Fill bool
 	// Finish is given each request's result, by its index. Calls never overlap.
-	Finish func(i int, p *plan.Plan, found store.Result, failure *Failure)
+	Finish func(i int, o Outcome)
 	// Err kept the rank from making its requests. The fields below may then be unset.
 	Err error
 
@@ -56,6 +57,15 @@ type Call struct {
 	Warnings *Warnings
 	// Limiter returns the limiter for a node whose ranks run on cpus.
 	Limiter func(cpus []int) *build.Limiter
+}
+
+// An Outcome is the entry for a request's plan, or else a Failure.
+type Outcome struct {
+	Plan    *plan.Plan
+	Found   store.Result
+	Failure *Failure
+	// Took is as in compiler.Result.
+	Took time.Duration
 }
 
 // A Failure is a compiler.RankError.
@@ -80,6 +90,8 @@ func Run(ctx context.Context, m collective.Member, call Call) (*Summary, error) 
 	w.options = build.Options{InBatch: true, Fill: call.Fill}
 	if call.Err == nil {
 		w.introduce(&m)
+		w.forecast = sync.OnceValue(func() build.Forecast { return w.Builder.History.Forecast(ctx) })
+		defer w.Builder.History.Save()
 	}
 
 	tally, err := collective.Run(context.WithValue(ctx, heldKey{}, &w.held), m, w)

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/turns"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/collective"
 	"github.com/kernelc/kernelc/internal/core/build"
@@ -23,12 +24,13 @@ import (
 // A worker is a collective.Worker. The methods in this file serve the rank's own requests.
 type worker struct {
 	Call
-	rank    int
-	host    string
-	mounts  wire.Digest
-	options build.Options
-	nodes   int
-	held    heldWarnings
+	rank     int
+	host     string
+	mounts   wire.Digest
+	options  build.Options
+	nodes    int
+	held     heldWarnings
+	forecast func() build.Forecast
 
 	// wants are the requests that could be planned, and own has their plans by task.
 	wants []want
@@ -46,9 +48,9 @@ type want struct {
 func (w *worker) Start(ctx context.Context, job collective.JobInfo) (tasks []collective.Task) {
 	w.nodes = job.Nodes
 	if w.Err != nil {
-		failure := w.fail(ctx, w.rank, collective.ID{}, w.Err).failure()
+		failed := w.fail(ctx, w.rank, collective.ID{}, w.Err).failed()
 		for i := range w.Requests {
-			w.finish(i, nil, store.Result{}, failure)
+			w.finish(i, failed)
 		}
 		return nil
 	}
@@ -58,7 +60,7 @@ func (w *worker) Start(ctx context.Context, job collective.JobInfo) (tasks []col
 		task, plans, err := w.taskFor(ctx, req, backend)
 		if err != nil {
 			subject := sha256.Sum256(fmt.Append(nil, req.File, req.Name, req.Source, req.Arch, req.Backend, req.Defines, req.Options, req.Names))
-			w.finish(i, nil, store.Result{}, w.fail(ctx, w.rank, subject, err).failure())
+			w.finish(i, w.fail(ctx, w.rank, subject, err).failed())
 			continue
 		}
 		tasks, w.wants, w.own[task.ID] = append(tasks, task), append(w.wants, want{i, task.ID}), plans
@@ -125,13 +127,12 @@ func (w *worker) judge(ctx context.Context, q *build.Query, e *entry.Entry) entr
 }
 
 func (w *worker) Accept(ctx context.Context, i int, data []byte) {
-	p, found, failure := w.accept(ctx, w.wants[i].task, decodeProduct(data))
-	w.finish(w.wants[i].index, p, found, failure)
+	w.finish(w.wants[i].index, w.accept(ctx, w.wants[i].task, decodeProduct(data)))
 }
 
-func (w *worker) accept(ctx context.Context, task collective.ID, got *product) (*plan.Plan, store.Result, *Failure) {
+func (w *worker) accept(ctx context.Context, task collective.ID, got *product) Outcome {
 	if got.err != nil {
-		return nil, store.Result{}, got.failure()
+		return got.failed()
 	}
 	if found := got.found; found.Entry != nil {
 		q := w.Builder.AnyToolchain(planFor(w.own[task], found.Entry))
@@ -142,17 +143,17 @@ func (w *worker) accept(ctx context.Context, task collective.ID, got *product) (
 				w.Store.Count(store.Hits, store.Peer)
 			}
 			w.Grants.Grant(q.Plan, found.Entry)
-			return q.Plan, found, nil
+			return Outcome{Plan: q.Plan, Found: found, Took: got.took}
 		}
 		if w.dependsOnOthers(q.Plan) {
-			return nil, store.Result{}, w.fail(ctx, w.rank, task, mismatch(ctx, q, got)).failure()
+			return w.fail(ctx, w.rank, task, mismatch(ctx, q, got)).failed()
 		}
 	}
 	p, found, err := w.serve(ctx, w.own[task], w.options)
 	if err != nil {
-		return nil, store.Result{}, w.fail(ctx, w.rank, task, err).failure()
+		return w.fail(ctx, w.rank, task, err).failed()
 	}
-	return p, found, nil
+	return Outcome{Plan: p, Found: found, Took: turns.Spent(ctx)}
 }
 
 // serve runs the pipeline, and counts a compile for the job's summary.
@@ -175,16 +176,16 @@ func mismatch(ctx context.Context, q *build.Query, got *product) error {
 	}
 }
 
-func (w *worker) finish(i int, p *plan.Plan, found store.Result, failure *Failure) {
+func (w *worker) finish(i int, o Outcome) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.Finish(i, p, found, failure)
+	w.Finish(i, o)
 }
 
 // fail counts an error in the name of a rank of this node, and returns it as a
 // product. Work that was cancelled for another rank's sake is that rank's failure.
 func (w *worker) fail(ctx context.Context, rank int, subject collective.ID, err error) *product {
-	p := &product{rank: rank, host: w.host, err: err}
+	p := &product{rank: rank, host: w.host, err: err, took: turns.Spent(ctx)}
 	if other, ok := errors.AsType[*collective.Cancelled](context.Cause(ctx)); ok && errors.Is(err, context.Canceled) {
 		p.rank, p.host, p.err = other.Rank, other.Host, context.Canceled
 		if other.Timeout {

@@ -10,6 +10,8 @@ import (
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/base/handover"
+	"github.com/kernelc/kernelc/internal/base/timeline"
+	"github.com/kernelc/kernelc/internal/base/turns"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/entry"
 )
@@ -55,6 +57,7 @@ func (s *Store) FindOrClaim(ctx context.Context, w *entry.Want, work Work, tiers
 
 	r = s.Find(ctx, w, s.Memory)
 	found := func(i int) bool {
+		defer timeline.Step(ctx, "look in "+tiers[i].Name)()
 		r = s.Find(ctx, w, tiers[i]).After(r)
 		if r.Entry != nil {
 			Publish(ctx, r.Entry, tiers[:i]...)
@@ -83,6 +86,9 @@ func (s *Store) FindOrClaim(ctx context.Context, w *entry.Want, work Work, tiers
 	return r, c, err
 }
 
+// heldByAnother is how long a lock may take before the requests behind this one in its batch go ahead.
+const heldByAnother = 50 * time.Millisecond
+
 // lock takes a tier's lock, and reports whether another process had its turn first.
 func (c *Claim) lock(ctx context.Context, t *Tier, nearer []*Tier, work Work) (waited bool) {
 	wait := ctx
@@ -102,6 +108,8 @@ func (c *Claim) lock(ctx context.Context, t *Tier, nearer []*Tier, work Work) (w
 			key.String(other.Name)
 		}
 	}
+	defer timeline.Step(ctx, "wait for the lock in "+t.Name)()
+	defer time.AfterFunc(heldByAnother, func() { turns.Yield(ctx) }).Stop()
 	wait, released := handover.Observe(wait)
 	unlock, err := t.Lock(wait, key.Sum())
 	if err != nil {
@@ -133,6 +141,17 @@ type flight struct {
 	err  error
 }
 
+func (f *flight) await(ctx context.Context) error {
+	defer timeline.Step(ctx, "wait for the same request")()
+	turns.Yield(ctx)
+	select {
+	case <-f.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // join returns a flight that the caller must end, or nil if another goroutine
 // has done the work meanwhile. If that met a compile error or its time
 // limit, so does the caller.
@@ -149,10 +168,8 @@ func (f *flights) join(ctx context.Context, key wire.Digest) (*flight, error) {
 			return mine, nil
 		}
 		ahead := value.(*flight)
-		select {
-		case <-ahead.done:
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := ahead.await(ctx); err != nil {
+			return nil, err
 		}
 		if _, refused := errors.AsType[*cuda.CompileError](ahead.err); refused || errors.Is(ahead.err, errs.ErrTimeout) {
 			return nil, ahead.err

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/internal/base/stall"
+	"github.com/kernelc/kernelc/internal/base/timeline"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
@@ -140,13 +141,14 @@ func (s *Store) Choose(w *entry.Want, verdicts iter.Seq[entry.Verdict]) Result {
 // A tier warns of its own faults. If a directory refused the entry for its size,
 // tooLarge also says so, since nothing in the directory will show it later.
 func Publish(ctx context.Context, e *entry.Entry, tiers ...*Tier) (tooLarge string) {
-	if e.NotStored != "" {
+	if e.NotStored != "" || len(tiers) == 0 {
 		return ""
 	}
 	if len(tiers) == 1 && tiers[0].prompt {
 		_ = tiers[0].add(context.Background(), e)
 		return ""
 	}
+	defer timeline.Step(ctx, "publish")()
 	ctx, cancel := stall.Outlast(ctx, publishGrace)
 	defer cancel()
 	for _, t := range tiers {

@@ -2,6 +2,7 @@ package simulate
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -39,6 +40,8 @@ type Node struct {
 	Headers string
 	// CompileTime is how long each compile takes.
 	CompileTime time.Duration
+	// Cores is how many it runs at a time, by default 2.
+	Cores int
 	// CacheDirs holds the products in each cache.
 	CacheDirs map[string]map[string]bool
 }
@@ -51,6 +54,8 @@ type Job struct {
 	Shared map[string]bool
 	// BodySize and ProductSize pad requests and products to a real length.
 	BodySize, ProductSize int
+	// Takes is how much longer some kernels take to compile, and Known what the leaders remember of that.
+	Takes, Known map[string]time.Duration
 	// Poll is the time between polls.
 	Poll time.Duration
 	// Tamper, if set, may change what a rank receives.
@@ -143,7 +148,13 @@ func (w *worker) Start(context.Context, collective.JobInfo) (tasks []collective.
 	return tasks
 }
 
-func (*worker) Concurrency([]int) int { return 2 }
+func (w *worker) Concurrency([]int) int { return w.Slots() }
+func (w *worker) Slots() int            { return cmp.Or(w.node.Cores, 2) }
+
+func (w *worker) Estimate(_ context.Context, t collective.Task) (cost time.Duration, measured bool) {
+	cost, measured = w.job.Known[unpad(t.Body)]
+	return cmp.Or(cost, time.Second), measured
+}
 
 func (w *worker) Offer(_ context.Context, t collective.Task) (products [][]byte) {
 	w.job.mu.Lock()
@@ -184,7 +195,7 @@ func (w *worker) Build(ctx context.Context, t collective.Task, mode collective.M
 
 func (w *worker) build(ctx context.Context, t collective.Task, mode collective.Mode) string {
 	product := w.own(t)
-	time.Sleep(w.node.CompileTime)
+	time.Sleep(w.node.CompileTime + w.job.Takes[unpad(t.Body)])
 	if strings.HasPrefix(product, "endless") && mode != collective.FetchOnly && w.Toolchain != "" {
 		<-ctx.Done()
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/timeline"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/toolchain"
@@ -76,6 +77,8 @@ type order struct {
 	toolchain.Task
 	// plain forbids precompiled headers.
 	plain bool
+	// timed asks for the steps of the task.
+	timed bool
 }
 
 func (o *order) code(c *wire.Coder) {
@@ -84,6 +87,7 @@ func (o *order) code(c *wire.Coder) {
 	wire.Slice(c, &o.Units, (*wire.Coder).Bytes)
 	c.Bool(&o.InBatch)
 	c.Bool(&o.plain)
+	c.Bool(&o.timed)
 }
 
 // A reply is either final, or news of a task that goes on. The first reply to an
@@ -100,7 +104,8 @@ type reply struct {
 	output *toolchain.Output
 	err    error
 	// peak is the most memory that the worker has ever held, in bytes.
-	peak int64
+	peak  int64
+	steps []timeline.Span
 }
 
 func (r *reply) code(c *wire.Coder) {
@@ -111,6 +116,11 @@ func (r *reply) code(c *wire.Coder) {
 	wire.Optional(c, &r.output, codeOutput)
 	toolchain.CodeError(c, &r.err)
 	wire.Number(c, &r.peak)
+	wire.Slice(c, &r.steps, func(c *wire.Coder, step *timeline.Span) {
+		c.String(&step.Name)
+		wire.Number(c, &step.Start)
+		wire.Number(c, &step.End)
+	})
 }
 
 func finalReply(out *toolchain.Output, err error) *reply {
@@ -143,7 +153,7 @@ func (r *record) attrs() (attrs []slog.Attr) {
 	return attrs
 }
 
-// codeOutput leaves out Includes, Strings, Layout and AsksPosition, which only nvcc's preprocessor gives.
+// codeOutput leaves out Includes and the fields that come with it, which only nvcc's preprocessor gives.
 func codeOutput(c *wire.Coder, o *toolchain.Output) {
 	c.String(&o.Version)
 	c.Bytes(&o.Image)

@@ -56,14 +56,14 @@ func pass(t *testing.T, from, to func(*wire.Coder)) {
 }
 
 func TestAnOrderCarriesTheWholeJob(t *testing.T) {
-	sent, got := order{toolchain.Task{Job: filled[cuda.Job](), Units: [][]byte{{1}, {2}}, InBatch: true}, true}, order{}
+	sent, got := order{toolchain.Task{Job: filled[cuda.Job](), Units: [][]byte{{1}, {2}}, InBatch: true}, true, true}, order{}
 	pass(t, sent.code, got.code)
 	assert.Equal(t, sent, got)
 }
 
 func TestAReplyCarriesTheWholeResult(t *testing.T) {
 	output := &toolchain.Output{Output: filled[cuda.Output](), Version: "13.0"}
-	output.Includes, output.Strings, output.Layout, output.AsksPosition = nil, nil, nil, false
+	output.Includes, output.Strings, output.Layout, output.AsksPosition, output.Headers = nil, nil, nil, false, nil
 	for _, output.Tried = range [][]string{nil, {}, {"a.h"}} {
 		var got reply
 		pass(t, finalReply(output, nil).code, got.code)

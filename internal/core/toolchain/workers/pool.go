@@ -17,12 +17,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/envlist"
+	"github.com/kernelc/kernelc/internal/base/timeline"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/toolchain"
 	"github.com/kernelc/kernelc/internal/nvidia/pch"
@@ -68,7 +70,7 @@ func (p *Pool) Run(ctx context.Context, tc *toolchain.Toolchain, task toolchain.
 	if !ok {
 		return toolchain.InProcess{}.Run(ctx, tc, task)
 	}
-	o := &order{Task: task}
+	o := &order{Task: task, timed: timeline.Enabled(ctx)}
 	for {
 		w := p.takeIdle(tc)
 		fresh := w == nil
@@ -78,10 +80,12 @@ func (p *Pool) Run(ctx context.Context, tc *toolchain.Toolchain, task toolchain.
 		if w == nil {
 			return p.runHere(ctx, tc, task)
 		}
+		timeline.Note(ctx, "process", strconv.Itoa(w.cmd.Process.Pid))
 		r, err := w.ask(ctx, o.code, task.Foresee)
 		var d *death
 		switch {
 		case err == nil:
+			timeline.Add(ctx, r.steps...)
 			p.Used(r.peak)
 			p.release(w, r.peak)
 			return r.output, r.err
@@ -125,6 +129,7 @@ func (p *Pool) watchChildren() (done func()) {
 
 // start returns a new worker, or nil if there can be none.
 func (p *Pool) start(ctx context.Context, tc *toolchain.Toolchain, tool toolchain.Portable, cpus []int) *process {
+	defer timeline.Step(ctx, "start a process")()
 	p.search.Do(func() { p.programs = candidates(p.Env) })
 	p.mu.Lock()
 	programs := slices.Clone(p.programs)

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/base/timeline"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/toolchain"
 	"github.com/kernelc/kernelc/internal/nvidia/pch"
@@ -80,8 +81,14 @@ func (s *server) serve(factory Factory) error {
 		s.reply(new(reply))
 		sharing.Off = o.plain
 		ctx := pch.With(context.Background(), sharing)
+		recorder := new(timeline.Recorder)
+		if o.timed {
+			ctx = timeline.With(ctx, recorder, "")
+		}
 		go func() {
-			s.reply(finalReply(toolchain.InProcess{}.Run(ctx, &toolchain.Toolchain{Tool: tool}, o.Task)))
+			r := finalReply(toolchain.InProcess{}.Run(ctx, &toolchain.Toolchain{Tool: tool}, o.Task))
+			r.steps = recorder.Spans()
+			s.reply(r)
 		}()
 	}
 }
