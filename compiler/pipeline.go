@@ -27,7 +27,8 @@ import (
 //  3. build: package build runs the toolchain that a driver has identified;
 //  4. publish: package store puts the new entry into the tiers.
 //
-// Compile, CompileAll, Link and Collective all come through here. The fields are
+// Compile, CompileAll, Link and Collective all come through here. Collective does so
+// from package ranks, for which Normalise and Serve are exported. The fields are
 // wired up in compiler.go.
 type pipeline struct {
 	planner   plan.Planner

@@ -37,9 +37,17 @@ const (
 // rising lists every reason that a lookup gives, from the least telling to the most.
 var rising = [...]Reason{New, NewerFormat, Toolchain, Header, Damaged}
 
+// rank puts a reason that rising lacks above all, so that it is not lost unnoticed.
+func (r Reason) rank() int {
+	if i := slices.Index(rising[:], r); i >= 0 || r == "" {
+		return i
+	}
+	return len(rising)
+}
+
 // MostTelling chooses between the reasons for which two entries did not fit.
 func MostTelling(a, b Reason) Reason {
-	if slices.Index(rising[:], b) > slices.Index(rising[:], a) {
+	if b.rank() > a.rank() {
 		return b
 	}
 	return a

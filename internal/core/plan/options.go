@@ -94,7 +94,7 @@ func targets(arch string, fromOptions []string, format cuda.Format) ([]string, e
 		}
 	}
 	if len(archs) > 1 && !format.HoldsSeveralArchs() {
-		return nil, fmt.Errorf("a %s has one architecture, not %s; only a fatbin or an object has several", format, arch)
+		return nil, fmt.Errorf("a %s has one architecture, not %s; only a fatbin has several, alone or in an object", format, arch)
 	}
 	return archs, nil
 }
