@@ -1,7 +1,9 @@
 package nvrtc_test
 
 import (
+	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,6 +20,12 @@ import (
 // The heavy header includes extra.
 func variantsMatch(t *testing.T, toolkit, extra, source string, variants ...[]string) (uses int) {
 	t.Helper()
+	return variantsMatchAs(t, cuda.PTX, toolkit, extra, "#include <cute/heavy.h>\n"+source, variants...)
+}
+
+// variantsMatchAs is the same for a whole source, which has another name in each variant.
+func variantsMatchAs(t *testing.T, format cuda.Format, toolkit, extra, source string, variants ...[]string) (uses int) {
+	t.Helper()
 	lib, log := openLogging(t, toolkit)
 	if before(lib, "12.8") {
 		t.Skip("this NVRTC cannot precompile")
@@ -25,10 +33,11 @@ func variantsMatch(t *testing.T, toolkit, extra, source string, variants ...[]st
 	dir := t.TempDir()
 	writeHeavy(t, dir+"/cute", 7000)
 	testenv.WriteFile(t, filepath.Join(dir, "cute/extra.h"), extra+"\n")
-	job := as(cuda.PTX, text("#include <cute/heavy.h>\n"+source))
+	job := as(format, text(source))
 	job.Include = []string{dir}
 	plainly := pch.With(t.Context(), pch.Sharing{Off: true})
-	for _, job.Defines = range variants {
+	for i, defines := range variants {
+		job.Name, job.Defines = fmt.Sprintf("variant%d.cu", i), defines
 		got, gotErr := lib.Compile(t.Context(), job, nvrtc.Variants)
 		want, wantErr := lib.Compile(plainly, job, nvrtc.Alone)
 		require.Equal(t, wantErr, gotErr, job.Defines)
@@ -91,21 +100,30 @@ func TestAWarningAboutAMovedDefineIsAPlainCompiles(t *testing.T) {
 	variantsMatch(t, testenv.NVRTC(t), "#define EXTRA 0", "#define TILE 3\n"+addsTile, []string{"TILE=1"}, []string{"TILE=3"}, []string{"TILE=2"})
 }
 
+func TestAWarningNamesNoOtherVariantsSource(t *testing.T) {
+	t.Parallel()
+	variantsMatchAs(t, cuda.PTX, testenv.NVRTC(t), "#define EXTRA 0", "#define A 1\n#include <cute/heavy.h>\n#define A 2\n"+addsTile, []string{"TILE=1"}, []string{"TILE=2"})
+}
+
 func TestAnEnumeratorIsSpelledAsInAPlainCompile(t *testing.T) {
 	const (
-		scoped = "#define EXTRA 0\nnamespace n { enum E { a }; }\n"
-		length = "template <auto V> constexpr int length() { return sizeof(__PRETTY_FUNCTION__); }\n"
-		calls  = "\n__global__ void k(int* p) { *p = length<n::a>() + TILE; }\n"
+		scoped  = "#define EXTRA 0\nnamespace n { enum E { a }; }\n"
+		length  = "template <auto V> constexpr int length() { return sizeof(__PRETTY_FUNCTION__); }\n"
+		asserts = "template <auto V> int length() { assert(threadIdx.x); return 1; }"
+		calls   = "\n__global__ void k(int* p) { *p = length<n::a>() + TILE; }\n"
 	)
 	later := testenv.WriteFile(t, t.TempDir()+"/later.h", length)
 	eachToolkitIfLong(t, func(t *testing.T, toolkit string) {
 		for _, source := range []string{
 			length + calls,
 			`#include "` + later + `"` + calls,
-			"template <auto V> int length() { assert(threadIdx.x); return 1; }" + calls,
+			asserts + calls,
 			"template <auto V> int length() { return 1u < 0 || threadIdx.x < 0; }" + calls,
 		} {
 			variantsMatch(t, toolkit, scoped, source, []string{"TILE=1"}, []string{"TILE=2"})
 		}
+		variantsMatch(t, toolkit, scoped+length, calls, []string{"TILE=1"})
+		variantsMatch(t, toolkit, scoped+"#include <cuda/std/type_traits>", strings.Replace(length, "__PRETTY_FUNCTION__", "_CCCL_BUILTIN_PRETTY_FUNCTION()", 1)+calls, []string{"TILE=1"})
+		variantsMatchAs(t, cuda.LTOIR, toolkit, scoped, "#include <cute/heavy.h>\n"+asserts+calls, []string{"TILE=1"})
 	})
 }

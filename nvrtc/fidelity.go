@@ -17,24 +17,24 @@ import (
 // and full debug information spell n::a as n::_ZN1n1aE.
 
 // needsPlainCompile reports whether a unit's own texts rule out a precompiled header.
+// Neither debug information nor LTO-IR can be searched for a mangled name.
 func (u unit) needsPlainCompile() bool {
 	text := fmt.Append(nil, u.source, u.options)
-	return slices.Contains(u.options, "--device-debug") || isVolatile(text) || spellsNames(text)
+	return mentions(fmt.Append(nil, u.options), "--device-debug", "--dlink-time-opt") || isVolatile(text) || spellsNames(text)
 }
 
-// needsPlainCompile is the same for a header. NVIDIA's libraries put the spelling
-// of a function only into messages, which [result.spellsMangledName] sees.
+// needsPlainCompile is the same for a header. NVIDIA's own only define the means to
+// spell a function, or put that into messages, which [result.spellsMangledName] sees.
 func (v *view) needsPlainCompile(path string, text []byte) bool {
-	hasPrefix := func(dir string) bool { return strings.HasPrefix(path, dir+"/") }
-	inLibrary := func(name string) bool { return strings.Contains(path, "/"+name) }
-	return isVolatile(text) || spellsNames(text) &&
-		!slices.ContainsFunc(v.systemDirs, hasPrefix) && !slices.ContainsFunc(heavyLibraries, inLibrary) && !inLibrary("cuda/std/")
+	isNVIDIAs := slices.ContainsFunc(v.systemDirs, func(dir string) bool { return strings.HasPrefix(path, dir+"/") }) ||
+		containsAny(path, "/cuda/std/", "/thrust/detail/preprocessor.h", "/cutlass/detail/helper_macros.hpp", "/cutlass/cutlass.h")
+	return isVolatile(text) || !isNVIDIAs && spellsNames(text)
 }
 
 func isVolatile(text []byte) bool { return mentions(text, "__BASE_FILE__", "__DATE__", "__TIME") }
 
 func spellsNames(text []byte) bool {
-	return mentions(text, "__PRETTY_FUNCTION__", "_FUNCSIG", "source_location", "pretty_nameof")
+	return mentions(text, "PRETTY_FUNCTION", "CURRENT_FUNCTION", "_FUNCSIG", "source_location", "pretty_nameof", "_CCCL_TYPEID")
 }
 
 func mentions(text []byte, words ...string) bool {
@@ -47,9 +47,11 @@ func (r result) spellsMangledName() bool {
 }
 
 // differsFromPlain reports whether r, which was compiled through the header of s,
-// may not be what a plain compile gives. A warning about a macro says where that was defined.
+// may not be what a plain compile gives. A warning about a macro says where that was
+// defined: for one of the prefix, in whichever source made the header.
 func (s *split) differsFromPlain(r result) bool {
 	return r.needsPlain || r.spellsMangledName() || strings.Contains(r.log, definesPath) ||
+		strings.Contains(s.prefix, "define") && strings.Contains(r.log, "declared at line") ||
 		slices.ContainsFunc(s.moved, func(d define) bool { return strings.Contains(r.log, `"`+d.name+`"`) })
 }
 

@@ -37,6 +37,8 @@ template <class T> __global__ void sample(T* out) {
 `
 )
 
+const keptPrivate = "precompiled headers stay private to each worker"
+
 // selfTest says whether this build of NVRTC can use a header from another process.
 //
 // That takes two processes. The first publishes the header of a small sample, and
@@ -53,12 +55,15 @@ func (l *Library) selfTest(ctx context.Context, store pch.Store) pch.Verdict {
 	}
 	defer unlock()
 	if v := pch.VerdictOn(ctx, store, key); v != pch.Unseen || l.headers.madeSample {
+		if v == pch.Useless {
+			l.logger.Info(keptPrivate, "nvrtc", l.Version, "because", "the last self-test failed or did not end")
+		}
 		return v
 	}
 	pch.SetVerdict(ctx, store, key, pch.Useless) // that stands if the test crashes or hangs
 	v, err := l.trySample(ctx, store)
 	if err != nil {
-		l.logger.Info("precompiled headers stay private to each worker", "nvrtc", l.Version, "because", err)
+		l.logger.Info(keptPrivate, "nvrtc", l.Version, "because", err)
 	}
 	pch.SetVerdict(ctx, store, key, v)
 	return v

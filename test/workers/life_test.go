@@ -38,6 +38,7 @@ func TestAWorkerStartsForAMissAndNeverForAHit(t *testing.T) {
 func TestOnlyTheKernelOfALostWorkerFails(t *testing.T) {
 	for signal, cause := range map[syscall.Signal]string{syscall.SIGKILL: "it ended with signal: killed", syscall.SIGABRT: "it crashed: SIGABRT"} {
 		t.Run(signal.String(), func(t *testing.T) {
+			t.Setenv("GODEBUG", "inittrace=1") // what a worker wrote long before is not the cause
 			p := start(t, compiler.Config{Jobs: 2, Timeout: time.Minute})
 			failed := make(chan error)
 			go func() {

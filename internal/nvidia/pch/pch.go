@@ -68,8 +68,9 @@ const (
 	Useless
 )
 
-// retryAfter is how long Useless holds. Its cause may be a header that has since been mended.
-const retryAfter = time.Hour
+// retryAfter is how long Useless holds. Its cause may be a typing error that has since
+// been mended, or a compile that was cancelled. Trying again costs a few seconds.
+const retryAfter = time.Minute
 
 // A mark is the note that holds a verdict.
 //

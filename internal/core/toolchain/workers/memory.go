@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,6 +18,19 @@ func peakMemory() int64 {
 	var kib int64
 	_, _ = fmt.Sscan(string(rest), &kib)
 	return kib << 10
+}
+
+// keptMemory returns the size of this process's files in memory, such as
+// precompiled headers. They are no part of its peak.
+func keptMemory() (size int64) {
+	paths, _ := filepath.Glob("/proc/self/fd/*")
+	for _, path := range paths {
+		var status unix.Stat_t
+		if name, _ := os.Readlink(path); strings.HasPrefix(name, "/memfd:") && unix.Stat(path, &status) == nil {
+			size += status.Blocks * 512
+		}
+	}
+	return size
 }
 
 // childrenPeak returns the most memory that one of this process's descendants has

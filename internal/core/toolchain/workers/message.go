@@ -103,9 +103,9 @@ type reply struct {
 	final  bool
 	output *toolchain.Output
 	err    error
-	// peak is the most memory that the worker has ever held, in bytes.
-	peak  int64
-	steps []timeline.Span
+	// peak is the most memory that the worker has ever held, in bytes. kept is what it holds besides, in files.
+	peak, kept int64
+	steps      []timeline.Span
 }
 
 func (r *reply) code(c *wire.Coder) {
@@ -116,6 +116,7 @@ func (r *reply) code(c *wire.Coder) {
 	wire.Optional(c, &r.output, codeOutput)
 	toolchain.CodeError(c, &r.err)
 	wire.Number(c, &r.peak)
+	wire.Number(c, &r.kept)
 	wire.Slice(c, &r.steps, func(c *wire.Coder, step *timeline.Span) {
 		c.String(&step.Name)
 		wire.Number(c, &step.Start)
@@ -124,13 +125,10 @@ func (r *reply) code(c *wire.Coder) {
 }
 
 func finalReply(out *toolchain.Output, err error) *reply {
-	if err == nil {
-		return &reply{final: true, output: out, peak: peakMemory()}
-	}
-	if !errors.As(err, new(*cuda.CompileError)) && !errors.As(err, new(*cuda.ToolchainError)) {
+	if err != nil && !errors.As(err, new(*cuda.CompileError)) && !errors.As(err, new(*cuda.ToolchainError)) {
 		err = &cuda.ToolchainError{Problem: err.Error()}
 	}
-	return &reply{final: true, err: err, peak: peakMemory()}
+	return &reply{final: true, output: out, err: err, peak: peakMemory(), kept: keptMemory()}
 }
 
 // A record is one line of a log. Its attributes are keys and values by turns.

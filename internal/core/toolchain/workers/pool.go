@@ -86,7 +86,7 @@ func (p *Pool) Run(ctx context.Context, tc *toolchain.Toolchain, task toolchain.
 		switch {
 		case err == nil:
 			timeline.Add(ctx, r.steps...)
-			p.Used(r.peak)
+			p.Used(r.peak + r.kept)
 			p.release(w, r.peak)
 			return r.output, r.err
 		case !errors.As(err, &d):

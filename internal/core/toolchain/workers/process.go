@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -34,7 +35,7 @@ type process struct {
 	log       *slog.Logger
 
 	ended  chan struct{}
-	output head // of its standard error; read it only after ended
+	output head // of what it wrote to standard error since its last task
 
 	idleTimer *time.Timer // guarded by Pool.mu
 }
@@ -129,6 +130,7 @@ func (p *process) ask(ctx context.Context, message func(*wire.Coder), foresee fu
 		switch err = receive(p.socket, r.code); {
 		case err != nil:
 		case r.final && stop():
+			p.output.take()
 			return r, nil
 		case r.log != nil:
 			p.log.LogAttrs(ctx, slog.Level(r.log.level), r.log.message, r.log.attrs()...)
@@ -170,22 +172,36 @@ func (p *process) cause() (text string, killed bool) {
 	default:
 		return "it stopped answering", false
 	}
-	first, _, _ := bytes.Cut(bytes.TrimSpace(p.output), []byte("\n"))
-	state := p.cmd.ProcessState
+	first, _, _ := bytes.Cut(bytes.TrimSpace(p.output.take()), []byte("\n"))
+	state := p.cmd.ProcessState // nil if the program ignores SIGCHLD
 	switch {
+	case state != nil && state.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL:
 	case len(first) > 0:
 		return "it crashed: " + string(first), false
-	case state == nil: // the program ignores SIGCHLD
+	case state == nil:
 		return "it ended", true
 	}
 	return "it ended with " + state.String(), !state.Exited()
 }
 
 // A head keeps the beginning of what is written to it.
-type head []byte
+type head struct {
+	mu   sync.Mutex
+	text []byte
+}
 
 func (h *head) Write(data []byte) (int, error) {
 	const limit = 1024
-	*h = append(*h, data[:min(len(data), limit-len(*h))]...)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.text = append(h.text, data[:min(len(data), limit-len(h.text))]...)
 	return len(data), nil
+}
+
+// take returns the text, and begins anew.
+func (h *head) take() (text []byte) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	text, h.text = h.text, nil
+	return text
 }
