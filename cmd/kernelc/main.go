@@ -35,14 +35,20 @@ const (
 func main() {
 	compiler.OfferWorker()
 	growStack()
-	a := &app{stdin: os.Stdin, stdout: bufio.NewWriter(os.Stdout), stderr: os.Stderr, args: os.Args[1:]}
-	if filepath.Base(os.Args[0]) == "nvcc" || len(a.args) > 0 && a.args[0] != "nvcc" && dropin.NamesNVCC(a.args[0]) {
-		a.args = append([]string{"nvcc"}, a.args...)
-	}
+	a := &app{stdin: os.Stdin, stdout: bufio.NewWriter(os.Stdout), stderr: os.Stderr, args: withCommand(os.Args[0], os.Args[1:])}
 	if len(a.args) > 0 && a.args[0] == "run" { // a signal that was caught here would never reach the program
 		os.Exit(int(a.run(context.Background())))
 	}
 	os.Exit(int(a.run(untilSignal())))
+}
+
+// withCommand names the command nvcc where that is implied: by the program's own
+// name, or by the path of an nvcc as the first argument.
+func withCommand(program string, args []string) []string {
+	if filepath.Base(program) == "nvcc" || len(args) > 0 && args[0] != "nvcc" && dropin.NamesNVCC(args[0]) {
+		return append([]string{"nvcc"}, args...)
+	}
+	return args
 }
 
 // growStack grows the stack once, while it is shallow. Growing later pages in the

@@ -15,7 +15,11 @@ import (
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
+// eachCommand leaves out the commands that only kernelc itself starts.
 func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
+	if cmd.Hidden {
+		return
+	}
 	visit(cmd)
 	for _, child := range cmd.Commands() {
 		eachCommand(child, visit)
@@ -32,7 +36,7 @@ func TestEveryCommandHasAnExampleThatParses(t *testing.T) {
 			}
 			words, err := shellquote.Split(arguments)
 			require.NoError(t, err, line)
-			target, rest, err := new(app).rootCommand().Find(words)
+			target, rest, err := new(app).rootCommand().Find(withCommand("kernelc", words))
 			require.NoError(t, err, line)
 			assert.False(t, target.HasSubCommands(), line)
 			assert.NoError(t, target.ParseFlags(rest), line)

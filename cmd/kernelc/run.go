@@ -41,11 +41,10 @@ the program, so the exit status is the program's, or 127 if it was not found.`,
 // standInCommand is what the library that `kernelc run` preloads starts, with a socket as its input.
 func (a *app) standInCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "libnvrtc",
-		Short:   "Serve the stand-in for libnvrtc in one process of a program",
-		Example: "  kernelc run python app.py",
-		Hidden:  true,
-		Args:    exactly(),
+		Use:    "libnvrtc",
+		Short:  "Serve the stand-in for libnvrtc in one process of a program",
+		Hidden: true,
+		Args:   exactly(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			settings, _ := config.Read() // run has warned of any that are wrong
 			cfg, err := settings.Compiler()

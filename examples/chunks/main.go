@@ -14,6 +14,7 @@ import (
 	"os/signal"
 	"sync/atomic"
 
+	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/gpuarray"
 	"github.com/kernelc/kernelc/gpujob"
 )
@@ -27,6 +28,7 @@ var wave = gpuarray.ElementwiseSpec{
 const decay = 0.05
 
 func main() {
+	compiler.OfferWorker()
 	n := flag.Uint("n", 1<<26, "number of elements")
 	chunk := flag.Int("chunk", 1<<20, "elements in each chunk")
 	flag.Parse()
