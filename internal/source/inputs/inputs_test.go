@@ -65,7 +65,7 @@ func (w *world) tracker() *Tracker {
 }
 
 func (w *world) observe(t *Tracker) (user, system Observation) {
-	scan := t.Scan(context.Background(), w.subject(), w.sys, nil)
+	scan := t.Scan(context.Background(), w.subject(), w.sys, new(cuda.Output))
 	require.Empty(w.t, scan.Untracked)
 	return scan.Observe(w.t.Context(), 0, 0)
 }
@@ -190,7 +190,7 @@ func TestAnEditBetweenTwoScansShowsEvenIfItIsUndone(t *testing.T) {
 			tick()
 			before := tracker.Survey(context.Background(), w.subject())
 			since := func() error {
-				after := tracker.Scan(context.Background(), w.subject(), w.sys, nil)
+				after := tracker.Scan(context.Background(), w.subject(), w.sys, new(cuda.Output))
 				after.Observe(t.Context(), 0, 0)
 				return after.Since(before)
 			}
@@ -214,7 +214,7 @@ func TestTheClockIsNoticedWhereverCodeGetsItFrom(t *testing.T) {
 		w.job.Headers = map[string][]byte{"uses.h": []byte("auto t = T;")}
 		w.job.Forced = append(w.job.Forced, "uses.h")
 		change(w)
-		assert.NotEmpty(t, w.tracker().Scan(context.Background(), w.subject(), w.sys, nil).ClockIn, name)
+		assert.NotEmpty(t, w.tracker().Scan(context.Background(), w.subject(), w.sys, new(cuda.Output)).ClockIn, name)
 	}
 }
 
@@ -226,7 +226,7 @@ func TestAFileThatWasReadAndCannotBeExplainedMakesTheScanIncomplete(t *testing.T
 
 func TestAHeaderThatAppearsAfterItsDirectoryWasListedIsAnEdit(t *testing.T) {
 	w := newWorld(t)
-	scan := NewTracker(w.notes).Scan(t.Context(), w.subject(), w.sys, nil)
+	scan := NewTracker(w.notes).Scan(t.Context(), w.subject(), w.sys, new(cuda.Output))
 	require.True(t, scan.snapshot.listings[w.path("one")].lacks("std59.h"))
 	require.NotContains(t, scan.snapshot.stamps, w.path("one/std59.h"), "it was not asked for by name")
 	w.write("one/output.cubin", "")

@@ -60,7 +60,7 @@ func (t *Tracker) Survey(ctx context.Context, of Subject) *Scan {
 		maxFiles = 16
 	}
 	w := t.newWalker(t.newSnapshot(), of, nil, &readSet{})
-	w.walk(ctx, cpp.Walker[node]{Literal: true, MaxFiles: maxFiles}, nil)
+	w.walk(ctx, cpp.Walker[node]{Literal: true, MaxFiles: maxFiles}, new(cuda.Output))
 	return &Scan{Untracked: w.unreadable, ended: t.now(), snapshot: w.user.snapshot, user: w.user}
 }
 
@@ -84,20 +84,18 @@ func (t *Tracker) ReadAhead(ctx context.Context, dir string, files []string) {
 
 // Scan finds the dependencies of a compile from what it was seen to do: its
 // Includes, or else the paths that it Tried. With neither, they are all that any
-// branch of the files in out.Read could name. With no out, that goes for all files.
+// branch of the files in out.Read could name. If it lists none, that goes for all files.
 // When ctx ends, the result means nothing.
 func (t *Tracker) Scan(ctx context.Context, of Subject, sys *System, out *cuda.Output) *Scan {
-	if out != nil {
-		t.ReadAhead(ctx, of.Job.Dir, out.Read)
-	}
+	t.ReadAhead(ctx, of.Job.Dir, out.Read)
 	snap := t.newSnapshot()
-	set := &readSet{complete: out != nil && (out.Read != nil || out.Tried != nil), unreached: map[inode]string{}, sizesAndTimes: map[[2]int64]bool{}}
-	for i := 0; out != nil && i < len(out.Read); i++ {
-		stamp := snap.stat(paths.Join(of.Job.Dir, out.Read[i]))
+	set := &readSet{complete: out.Read != nil || out.Tried != nil, unreached: map[inode]string{}, sizesAndTimes: map[[2]int64]bool{}}
+	for _, name := range out.Read {
+		stamp := snap.stat(paths.Join(of.Job.Dir, name))
 		if stamp.absent() {
-			snap.fail(fmt.Errorf("%s: %w", out.Read[i], ErrEdited))
+			snap.fail(fmt.Errorf("%s: %w", name, ErrEdited))
 		}
-		set.unreached[stamp.inode()], set.sizesAndTimes[sizeAndTime(stamp)] = out.Read[i], true
+		set.unreached[stamp.inode()], set.sizesAndTimes[sizeAndTime(stamp)] = name, true
 	}
 	w := t.newWalker(snap, of, sys, set)
 	w.walk(ctx, cpp.Walker[node]{}, out)

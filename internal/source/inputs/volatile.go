@@ -21,13 +21,13 @@ func (w *walker) volatile(out *cuda.Output) (clockIn string, usesPath bool) {
 			all = append(all, unit)
 		}
 	}
-	seen := out != nil && out.Strings != nil
+	seen := out.Strings != nil
 	holdsClock := seen && holdsClock(out.Strings)
 	named := map[string]bool{} // the last elements of the strings, however the compiler spelled the rest
 	if seen {
 		for text := range out.Strings {
 			named[path.Base(text)] = true
-			if w.job.Format == cuda.Object && (strings.Contains(text, ".incbin") || strings.Contains(text, ".include ")) {
+			if w.job.Format == cuda.Object && namesAssemblerInput(text) {
 				w.unreadable = cmp.Or(w.unreadable, "the code may have the assembler read a file")
 			}
 		}
@@ -38,7 +38,7 @@ func (w *walker) volatile(out *cuda.Output) (clockIn string, usesPath bool) {
 			continue
 		}
 		name := w.nameOf(n)
-		if unit.NamesDependency() && (out == nil || out.Tried == nil) {
+		if unit.NamesDependency() && out.Tried == nil {
 			w.cannotTell("cannot tell which file the #pragma in " + name + " depends on")
 		}
 		if seen && holdsClock && unit.UsesClock() || !seen && unit.ExpandsClock(all) {
@@ -59,13 +59,19 @@ func (w *walker) volatile(out *cuda.Output) (clockIn string, usesPath bool) {
 	return clockIn, usesPath
 }
 
+// namesAssemblerInput reports whether a stretch of a string may be a directive that reads a file.
+func namesAssemblerInput(text string) bool {
+	text = strings.ToLower(text)
+	return strings.Contains(text, ".incbin") || strings.Contains(text, ".include ") || strings.HasSuffix(text, ".include")
+}
+
 func (w *walker) remapsPaths() bool {
 	return slices.ContainsFunc(w.options.Host(), func(word string) bool { return strings.Contains(word, "prefix-map") })
 }
 
 // sparesSource reports whether the preprocessed text shows that no code has the source's own path.
 func (w *walker) sparesSource(out *cuda.Output) bool {
-	if out == nil || out.Strings == nil || out.AsksPosition || w.job.File == "" || strings.ContainsAny(w.job.File, `"\`) || w.remapsPaths() {
+	if out.Strings == nil || out.AsksPosition || w.job.File == "" || strings.ContainsAny(w.job.File, `"\`) || w.remapsPaths() {
 		return false
 	}
 	for text := range out.Strings {

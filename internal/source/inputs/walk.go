@@ -70,7 +70,7 @@ type walker struct {
 	unreadable, unknown string
 }
 
-// walk follows the job's references as how says. out, if not nil, is what the compiler was seen to do.
+// walk follows the job's references as how says. out is what the compiler was seen to do.
 func (w *walker) walk(ctx context.Context, how cpp.Walker[node], out *cuda.Output) {
 	forced, defines := slices.Clone(w.job.Forced), slices.Concat(w.job.Defines, w.options.HostDefines())
 	if w.sys != nil {
@@ -93,7 +93,6 @@ func (w *walker) walk(ctx context.Context, how cpp.Walker[node], out *cuda.Outpu
 	}
 	how.Open = w.open
 	switch {
-	case out == nil:
 	case out.Includes != nil:
 		how.Includes = w.printedIncludes(out.Includes)
 	case out.Tried != nil:
