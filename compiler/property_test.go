@@ -186,6 +186,7 @@ func (w *wanderer) edit() {
 		w.req.Include = include
 	case kind == 11, kind == 15:
 		options := w.pick("", "-DD_=2", "-DD_=3", "-Ic", "-Isrc", "-isystem c", "-isystem a", "-isystem link", "-include x.h")
+		options += w.pick("", "", "", "", " -lineinfo")
 		if w.req.Backend == compiler.NVCC {
 			options += w.pick("", "", " -DUNUSED", " -Xcompiler -pipe", " -Xcompiler -Ic", " -Xcompiler -DD_=4", " --threads 2")
 		}

@@ -86,6 +86,51 @@ func TestPositionsAreThoseOfAFreshCompile(t *testing.T) {
 	}
 }
 
+func TestWhatAWrapperAddsCanTieAnEntryToItsLinesAndItsDirectory(t *testing.T) {
+	t.Parallel()
+	const header = "#define V 1\n__attribute__((global)) void f(int *p) { *p = 0; }\nint host() { return 1; }"
+	for name, c := range map[string]struct {
+		format         compiler.Format
+		toNVCC, toHost string
+	}{
+		"line information":             {format: compiler.PTX, toNVCC: "-lineinfo"},
+		"relocatable code":             {format: compiler.Object, toNVCC: "-rdc=true"},
+		"the host's debug information": {format: compiler.Object, toHost: "-g"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, newConfig(t), compiler.NVCC, "#include <a.h>")
+			if w.req.Emit = c.format; c.format == compiler.Object {
+				w.req.Defines = nil
+			}
+			host := testenv.WriteScript(t, t.TempDir()+"/host", "exec g++ "+c.toHost+` "$@"`)
+			w.cfg.NVCC = testenv.WriteScript(t, t.TempDir()+"/nvcc", "exec "+w.cfg.NVCC+" -ccbin "+host+" "+c.toNVCC+` "$@"`)
+			w.write("a/a.h", header)
+			w.compile()
+			w.write("a/a.h", "\n"+header)
+			assert.Equal(t, compiler.Compiled, w.compile().Origin)
+			w.restart()
+			assert.Equal(t, compiler.Local, w.compile().Origin)
+
+			moved := t.TempDir() + "/tree"
+			w.rename(".", moved)
+			w.req.Dir = moved
+			assert.Equal(t, compiler.Compiled, w.compile().Origin)
+		})
+	}
+}
+
+func TestANameThatHoldsLTOIsNoOption(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, newConfig(t), compiler.NVCC, "#include <a.h>")
+	w.rename("src/k.cu", "src/hamiltonian.cu")
+	w.req.File = "src/hamiltonian.cu"
+	w.define("a/a.h", 1)
+	w.compiles(1)
+	w.write("a/a.h", "// a comment\n#define V 1")
+	w.hitsAfterPreprocessing(1)
+}
+
 func TestAnUnusedClockOrPathDoesNotStandInTheWayOfAHit(t *testing.T) {
 	t.Parallel()
 	eachBackend(t, func(t *testing.T, backend compiler.Backend) {
@@ -262,6 +307,19 @@ func TestAnEntryOfTheFirstReleaseHitsUnlessItCouldBeStale(t *testing.T) {
 	w.restart()
 	w.compiles(1)
 	w.hitsAtOnce(1)
+}
+
+func TestAnEntryOfTheFirstReleaseWithAWrappersLineInformationStaysInItsDirectory(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, newConfig(t), compiler.NVCC, "#define V 1")
+	w.cfg.NVCC = testenv.WriteScript(t, t.TempDir()+"/nvcc", "exec "+w.cfg.NVCC+` -lineinfo "$@"`)
+	w.req.File, w.req.Dir = w.path(w.req.File), t.TempDir() // so that the recipes do not tell the directories apart
+	w.compiles(1)
+	require.NoError(t, w.running.AgeEntries(t.Context()))
+	w.hitsAtOnce(1)
+	w.req.Dir = t.TempDir()
+	w.restart()
+	w.compiles(1)
 }
 
 func TestAWrappersOwnDefineIsWatchedLikeTheUsers(t *testing.T) {

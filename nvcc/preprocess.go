@@ -13,6 +13,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/paths"
+	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/preprocessed"
 )
 
@@ -174,11 +175,17 @@ func (t *Toolchain) ask(ctx context.Context, p Pause, w *workspace, s sighting, 
 		exact.Write(text.Tokens[:])
 	}
 	// These record the working directory, or name and even quote the source's lines.
-	if w.options.Debug() || w.options.Has("source-in-ptx") || w.job.Format == cuda.LTOIR || strings.Contains(commands, "lto") {
+	options := slices.Concat(w.options, cmdline.Added(t.Settings))
+	if options.Debug() || options.Has("source-in-ptx") || w.job.Format == cuda.LTOIR || options.LTO() {
 		key = exact
 	}
-	// So does host code with debug information. Relocatable objects export a name that their path makes unique.
-	if object && (w.options.HostDebug() || w.options.Relocatable()) {
+	if object && options.HostDebug() { // and so does this
+		key = exact
+	}
+	// A relocatable object exports a name that its path makes unique, and if it exports no other, its compile.
+	// Variants of one source are linked together even if their defines leave them all empty.
+	if object && options.Relocatable() {
+		fmt.Fprintf(exact, "%q %q", w.job.Defines, w.options.Host())
 		key = exact
 	}
 	return p.Lookup(seen, [32]byte(key.Sum(nil)), [32]byte(exact.Sum(nil))), nil

@@ -2,7 +2,6 @@ package dropin
 
 import (
 	"debug/elf"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -134,21 +133,35 @@ func TestAnObjectForTheNativeProcessorIsNotServedToAnother(t *testing.T) {
 
 func TestAFileThatTheAssemblerReadsIsNeverStale(t *testing.T) {
 	t.Parallel()
-	n, dir := newNode(t).direct(), project(t, "k.cu", `asm(".incbin \"data\"");`)
-	for _, text := range []string{"the first data", "the second data"} {
-		testenv.WriteFile(t, dir+"/data", text)
-		assert.Contains(t, n.run(n.dropIn, dir, []string{"-c", "k.cu"}).files[dir+"/k.o"], text)
+	n := newNode(t).direct()
+	for _, directive := range []string{`.INCBIN `, `.include\t`} {
+		dir := project(t, "k.cu", `asm("`+directive+`\"data\"");`)
+		for _, text := range []string{"the first data", "the second data"} {
+			testenv.WriteFile(t, dir+"/data", `.ascii "`+text+"\"\n")
+			assert.Contains(t, n.run(n.dropIn, dir, []string{"-c", "k.cu"}).files[dir+"/k.o"], text)
+		}
 	}
 }
 
-func TestRelocatableObjectsOfOneTextInTwoDirectoriesCanBeLinkedTogether(t *testing.T) {
+func TestAColouredWarningOfTheHostHasItsPresentLine(t *testing.T) {
+	t.Parallel()
+	const source = "bool less(int a, unsigned b) { return a < b; }\n"
+	n, dir, args := newNode(t).direct(), t.TempDir(), strings.Fields("-c k.cu -Xcompiler -Wall,-fdiagnostics-color=always")
+	for place, text := range map[string]string{"k.cu:1:": source, "k.cu:2:": "// a comment\n" + source} {
+		testenv.WriteFile(t, dir+"/k.cu", text)
+		assert.Contains(t, n.run(n.dropIn, dir, args).stderr, place)
+	}
+}
+
+func TestRelocatableObjectsOfOneTextCanBeLinkedTogether(t *testing.T) {
 	t.Parallel()
 	const source = "static __global__ void k() {}\n"
 	n, dir := newNode(t).direct(), project(t, "a/k.cu", source, "b/k.cu", source)
-	for _, sub := range []string{"/a", "/b"} {
-		object := n.run(n.dropIn, dir+sub, []string{"-dc", "-w", "k.cu"}).files[dir+sub+"/k.o"]
-		require.NoError(t, os.WriteFile(dir+sub+".o", []byte(object), 0o600))
+	link := []string{"-r", "-o", dir + "/all.o"}
+	for _, unit := range []struct{ sub, define string }{{"/a", "-DA"}, {"/b", "-DA"}, {"/b", "-DB"}} {
+		object := n.run(n.dropIn, dir+unit.sub, []string{"-dc", "-w", "k.cu", unit.define}).files[dir+unit.sub+"/k.o"]
+		link = append(link, testenv.WriteFile(t, dir+unit.sub+unit.define+".o", object))
 	}
-	output, err := exec.CommandContext(t.Context(), "ld", "-r", dir+"/a.o", dir+"/b.o", "-o", dir+"/both.o").CombinedOutput()
+	output, err := exec.CommandContext(t.Context(), "ld", link...).CombinedOutput()
 	assert.NoError(t, err, "%s", output)
 }

@@ -89,7 +89,7 @@ func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Ent
 // quoted returns the files on disk whose lines a log or an image may quote.
 func quoted(q *Query, log string, layout map[string][32]byte) []string {
 	names := placesIn(log)
-	if q.Options.Has("source-in-ptx") {
+	if q.allOptions().Has("source-in-ptx") {
 		names = slices.AppendSeq(names, maps.Keys(layout))
 	}
 	slices.Sort(names)

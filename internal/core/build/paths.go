@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/cuda"
-	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/fatbin"
 	"github.com/kernelc/kernelc/internal/source/inputs"
 )
@@ -22,8 +21,9 @@ func pathsInImage(q *Query, scan *inputs.Scan, headers []inputs.Header, image []
 	if q.Units != nil {
 		return 0, 0
 	}
-	debug := q.Options.Debug()
-	lto := q.Job.Format == cuda.LTOIR || embedsLTO(q)
+	options := q.allOptions()
+	debug := options.Debug()
+	lto := q.Job.Format == cuda.LTOIR || options.LTO()
 	object := q.Job.Format == cuda.Object // its list of headers has every path
 	searchable := !lto && !object && (q.Job.Format != cuda.Fatbin || plainFatbin(image))
 	holds := func(text string) bool { return !searchable || holdsText(image, text) }
@@ -47,7 +47,7 @@ func pathsInImage(q *Query, scan *inputs.Scan, headers []inputs.Header, image []
 	if debug && q.Job.Dir != "" && holds(q.Job.Dir) && q.Job.Dir != "/" {
 		user |= inputs.EmbeddedWorkDir
 	}
-	if object && (q.Options.HostDebug() || q.Options.Relocatable() && !path.IsAbs(q.Job.File)) {
+	if object && (options.HostDebug() || options.Relocatable() && !path.IsAbs(q.Job.File)) {
 		user |= inputs.EmbeddedWorkDir
 	}
 	if slices.ContainsFunc(q.Toolchain.Headers.Dirs(), func(dir string) bool { return holds(lastElement(dir) + "/") }) {
@@ -60,11 +60,6 @@ func pathsInImage(q *Query, scan *inputs.Scan, headers []inputs.Header, image []
 func namesSource(job *cuda.Job, out *cuda.Output) bool {
 	return job.SourcePath != "" && (out.Strings == nil || out.AsksPosition ||
 		out.Strings[job.SourcePath] || out.Strings[job.Name] || strings.ContainsAny(job.SourcePath, `"\`))
-}
-
-// embedsLTO reports whether options put LTO-IR, which holds the working directory, into a fatbin.
-func embedsLTO(q *Query) bool {
-	return q.Options.Has("dlink-time-opt", "lto") || slices.ContainsFunc(q.Options, func(o cmdline.Option) bool { return strings.Contains(o.Value, "lto_") })
 }
 
 // lastElement returns the end of a path that every spelling of it by the

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kernelc/kernelc/internal/base/errs"
@@ -14,6 +15,7 @@ import (
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/plan"
 	"github.com/kernelc/kernelc/internal/core/toolchain"
+	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/source/inputs"
 )
 
@@ -113,8 +115,19 @@ func (q *Query) subject() inputs.Subject {
 	return inputs.Subject{Job: &q.Job, Options: q.Options, SearchPath: q.Want.SearchPath}
 }
 
+// allOptions returns the request's options, and those of the toolchain that bear on paths and lines.
+func (q *Query) allOptions() cmdline.List {
+	return slices.Concat(q.Options, cmdline.Added(q.Toolchain.Settings))
+}
+
 // vouch is entry.Want.Vouch.
 func (q *Query) vouch(ctx context.Context, e *entry.Entry) bool {
+	// The first release did not know that these may record the working directory.
+	if q.Job.File != "" && len(cmdline.Added(q.Toolchain.Settings)) > 0 {
+		if was, err := e.DecodeProvenance(); err != nil || was.Job.Dir != q.Job.Dir {
+			return false
+		}
+	}
 	paths := func() (paths []string) {
 		was, err := e.DecodeProvenance()
 		if err != nil {

@@ -241,11 +241,17 @@ func (l List) HostCompiler() (value string, ok bool) {
 	return value, ok
 }
 
+// The flags by which ptxas and the host compiler record the places of source lines.
+const (
+	ptxasDebug = "-lineinfo --generate-line-info -g --device-debug"
+	hostDebug  = "-g* --debug* -flto* -fsanitize* -finstrument*"
+)
+
 // Debug reports whether the options put the paths of sources into the image.
 func (l List) Debug() bool {
 	return l.Has("generate-line-info", "device-debug") || slices.ContainsFunc(l, func(o Option) bool {
 		return o.Name == "ptxas-options" && slices.ContainsFunc(o.Passed(), func(word string) bool {
-			return matches(word, "-lineinfo --generate-line-info -g --device-debug")
+			return matches(word, ptxasDebug)
 		})
 	})
 }
@@ -272,10 +278,15 @@ func (l List) Relocatable() bool {
 	})
 }
 
+// LTO reports whether the options put LTO-IR, which holds the working directory, into the output.
+func (l List) LTO() bool {
+	return l.Has("dlink-time-opt", "lto", "gen-opt-lto") || slices.ContainsFunc(l, func(o Option) bool { return strings.Contains(o.Value, "lto_") })
+}
+
 // HostDebug reports whether the options put the places of source lines into host code.
 func (l List) HostDebug() bool {
 	return l.Has("debug", "device-debug") || slices.ContainsFunc(l.Host(), func(word string) bool {
-		return matches(word, "-g* -flto* -fsanitize* -finstrument*") && word != "-g0"
+		return matches(word, hostDebug) && word != "-g0"
 	})
 }
 

@@ -23,11 +23,13 @@ var forms = sync.OnceValue(func() []*regexp.Regexp {
 	}
 })
 
+var colours = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b\[[0-9;]*[mK]`) })
+
 // Parse returns the diagnostics in the text of gcc, clang, nvcc, cicc, ptxas
 // or NVRTC. It skips quoted source and other continuation lines.
 func Parse(log string) []cuda.Diagnostic {
 	var all []cuda.Diagnostic
-	for line := range strings.Lines(log) {
+	for line := range strings.Lines(colours().ReplaceAllString(log, "")) {
 		line = strings.TrimRight(line, "\r\n")
 		for _, form := range forms() {
 			if m := form.FindStringSubmatch(line); m != nil {

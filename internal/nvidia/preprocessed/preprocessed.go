@@ -115,7 +115,7 @@ func (p *parser) line(line []byte) {
 const assertsOwnPlace = ", __builtin_FILE (), __builtin_LINE (), __extension__ __PRETTY_FUNCTION__)"
 
 // notePosition looks for the means by which code learns where it stands. That the
-// library defines source_location, and gives it to its own exceptions, tells device code nothing.
+// library defines source_location, and gives it to the exceptions that it throws itself, tells the user's code nothing.
 func (p *parser) notePosition(code []byte) {
 	builtin := bytes.Contains(code, []byte("__builtin_"))
 	if builtin && bytes.Contains(code, []byte(assertsOwnPlace)) { // it asks about this line alone, as __FILE__ and __LINE__ would
@@ -128,7 +128,13 @@ func (p *parser) notePosition(code []byte) {
 		library := strings.HasSuffix(p.name, "/source_location") || strings.HasSuffix(p.name, "/cuda/std/__exception/cuda_error.h")
 		p.hasBuiltin, p.usesPosition = p.hasBuiltin || builtin, p.usesPosition || !library
 	}
+	if p.hasBuiltin && bytes.Contains(code, []byte("cuda_error")) && !strings.Contains(p.name, "/cuda/__") && !strings.Contains(p.name, "/cuda/std/") {
+		p.usesPosition = p.usesPosition || placedError().Match(code)
+	}
 }
+
+// placedError matches the exception of libcu++ that records where it is made.
+var placedError = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\bcuda_error\b`) })
 
 // enter continues with a line of a file.
 func (p *parser) enter(name string, number uint64) {

@@ -76,5 +76,7 @@ func TestSourceLocationAsksForThePositionOnlyIfItIsUsed(t *testing.T) {
 	const library = "# 1 \"/usr/include/c++/14/source_location\" 3\nstatic source_location current(int = __builtin_LINE());\n# 1 \"k.cu\"\n"
 	assert.False(t, parse(library+"int n;\n").AsksPosition)
 	assert.True(t, parse(library+"using here = std::source_location;\n").AsksPosition)
+	assert.True(t, parse(library+"throw cuda::cuda_error(status);\n").AsksPosition)
+	assert.False(t, parse(library+"check_cuda_error(status);\n").AsksPosition)
 	assert.False(t, parse("struct source_location {};\n").AsksPosition)
 }
