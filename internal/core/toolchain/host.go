@@ -77,6 +77,12 @@ func (n *Note) Code(c *wire.Coder) {
 	}
 }
 
+// CodeProgram reads or writes a program's role and path.
+func CodeProgram(c *wire.Coder, p *cuda.Program) {
+	c.String(&p.Role)
+	c.String(&p.Path)
+}
+
 // ReadNote fills n from the note under key, and reports whether there is one.
 func (h *Host) ReadNote(ctx context.Context, key cache.Key, n *Note) bool {
 	data, err := h.Notes.Get(ctx, key)

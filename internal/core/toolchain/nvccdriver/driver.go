@@ -157,10 +157,7 @@ type tool struct {
 func newTool(d *driver, t *nvcc.Toolchain) *tool {
 	//	detail = list(bytes (role) bytes (path)) int (SystemFrom) { bytes } { list(bytes) } { bool }
 	detail := func(c *wire.Coder) {
-		wire.Slice(c, &t.Programs, func(c *wire.Coder, p *cuda.Program) {
-			c.String(&p.Role)
-			c.String(&p.Path)
-		})
+		wire.Slice(c, &t.Programs, toolchain.CodeProgram)
 		c.Int(&t.SystemFrom)
 		for _, text := range [...]*string{&t.Path, &t.Version, &t.Fingerprint} {
 			c.String(text)

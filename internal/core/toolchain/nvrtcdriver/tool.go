@@ -13,26 +13,13 @@ import (
 	"github.com/kernelc/kernelc/nvrtc"
 )
 
-// An Operation is one way to do a task with a loaded NVRTC. A worker finds it by
-// its name, so each must be listed in package registry.
-type Operation struct {
-	Name string
-	Run  func(context.Context, *nvrtc.Library, toolchain.Task) (*cuda.Output, error)
-}
-
-// Compile is the operation of the nvrtc back end.
-var Compile = Operation{"nvrtc", func(ctx context.Context, lib *nvrtc.Library, task toolchain.Task) (*cuda.Output, error) {
-	if task.InBatch {
-		return lib.Compile(ctx, task.Job, nvrtc.Alone)
-	}
-	return lib.Compile(ctx, task.Job, nvrtc.Unknown)
-}}
+// Kind is that of the blueprints that Revive takes.
+const Kind = "nvrtc"
 
 // A tool is a toolchain.Portable.
 type tool struct {
-	found     *nvrtc.Toolchain
-	operation Operation
-	log       *slog.Logger
+	found *nvrtc.Toolchain
+	log   *slog.Logger
 	// find repeats the search that led to found. A worker has no use for it.
 	find func() (*nvrtc.Toolchain, error)
 
@@ -41,11 +28,11 @@ type tool struct {
 }
 
 func (t *tool) Blueprint() toolchain.Blueprint {
-	return toolchain.Blueprint{Kind: t.operation.Name, Data: wire.Encode(0, func(c *wire.Coder) { codeToolchain(c, t.found) })}
+	return toolchain.Blueprint{Kind: Kind, Data: wire.Encode(0, func(c *wire.Coder) { codeToolchain(c, t.found) })}
 }
 
-// Revive makes a tool for the operation from the data of its blueprint.
-func (o Operation) Revive(data []byte, log *slog.Logger) (toolchain.Tool, error) {
+// Revive makes a tool from the data of its blueprint.
+func Revive(data []byte, log *slog.Logger) (toolchain.Tool, error) {
 	found := new(nvrtc.Toolchain)
 	if err := wire.Decode(data, func(c *wire.Coder) { codeToolchain(c, found) }); err != nil {
 		return nil, err
@@ -55,15 +42,12 @@ func (o Operation) Revive(data []byte, log *slog.Logger) (toolchain.Tool, error)
 	} else if own.Revision != found.Revision {
 		return nil, errors.New("it gives NVRTC other headers or options")
 	}
-	return &tool{found: found, operation: o, log: log}, nil
+	return &tool{found: found, log: log}, nil
 }
 
 func codeToolchain(c *wire.Coder, t *nvrtc.Toolchain) {
 	c.String(&t.Path)
-	wire.Slice(c, &t.Programs, func(c *wire.Coder, p *cuda.Program) {
-		c.String(&p.Role)
-		c.String(&p.Path)
-	})
+	wire.Slice(c, &t.Programs, toolchain.CodeProgram)
 	c.String(&t.Linker)
 	c.Strings(&t.IncludeDirs)
 	c.String(&t.Revision)
@@ -87,11 +71,16 @@ func (t *tool) Describe() (version string, archs []string, err error) {
 }
 
 func (t *tool) Run(ctx context.Context, task toolchain.Task) (*cuda.Output, error) {
-	lib, err := t.open()
-	if err != nil {
+	switch lib, err := t.open(); {
+	case err != nil:
 		return nil, err
+	case task.Units != nil:
+		return lib.Link(ctx, nvrtc.LinkJob{Arch: task.Job.Archs[0], Format: task.Job.Format, Units: task.Units, Options: task.Job.Options})
+	case task.InBatch:
+		return lib.Compile(ctx, task.Job, nvrtc.Alone)
+	default:
+		return lib.Compile(ctx, task.Job, nvrtc.Unknown)
 	}
-	return t.operation.Run(ctx, lib, task)
 }
 
 func (t *tool) Unmoved() bool {

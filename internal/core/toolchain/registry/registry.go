@@ -6,8 +6,6 @@ import (
 	"log/slog"
 
 	"github.com/kernelc/kernelc/internal/core/toolchain"
-	"github.com/kernelc/kernelc/internal/core/toolchain/calldriver"
-	"github.com/kernelc/kernelc/internal/core/toolchain/linkdriver"
 	"github.com/kernelc/kernelc/internal/core/toolchain/nvccdriver"
 	"github.com/kernelc/kernelc/internal/core/toolchain/nvrtcdriver"
 )
@@ -17,16 +15,14 @@ import (
 // A compiler's place in the list is both its preference and its number in the
 // messages between ranks. So a new one goes at the end, and raises collective.Backends.
 func New(host *toolchain.Host) *toolchain.Set {
-	nvrtc := nvrtcdriver.New(host)
-	return toolchain.NewSet(host, linkdriver.New(nvrtc), nvccdriver.New(host), calldriver.New(host, nvrtc))
+	nvrtc, linker := nvrtcdriver.New(host)
+	return toolchain.NewSet(host, linker, nvccdriver.New(host), nvrtc)
 }
 
 // Revive makes a tool in a worker, from the blueprint of a toolchain.Portable.
 func Revive(b toolchain.Blueprint, log *slog.Logger) (toolchain.Tool, error) {
-	for _, operation := range []nvrtcdriver.Operation{nvrtcdriver.Compile, linkdriver.Link} {
-		if operation.Name == b.Kind {
-			return operation.Revive(b.Data, log)
-		}
+	if b.Kind == nvrtcdriver.Kind {
+		return nvrtcdriver.Revive(b.Data, log)
 	}
 	return nil, fmt.Errorf("it does not know %q", b.Kind)
 }
