@@ -110,3 +110,31 @@ func TestADamagedBacklogStopsAllRanksTogether(t *testing.T) {
 		assert.ErrorIs(t, r.Err, collective.ErrDamaged)
 	}
 }
+
+func TestWorkThatMovesInAMixedJobIsNeitherLostNorRepeated(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		j := randomJob(rt)
+		j.PerNode, j.Takes, j.Known = false, map[string]time.Duration{}, map[string]time.Duration{}
+		times := rapid.SampledFrom([]time.Duration{0, time.Second, 1500 * time.Millisecond, 20 * time.Second})
+		for i := range rapid.IntRange(5, 30).Draw(rt, "kernels") {
+			kernel := fmt.Sprint(rapid.SampledFrom([]string{"kernel", "kernel", "bad"}).Draw(rt, "kind"), i)
+			j.Takes[kernel], j.Known[kernel] = times.Draw(rt, "takes"), times.Draw(rt, "estimate")
+			for _, r := range ranksOf(j) {
+				if rapid.Bool().Draw(rt, "wanted") {
+					r.Wants = append(r.Wants, kernel)
+				}
+			}
+		}
+		for _, n := range j.Nodes {
+			n.Headers, n.Cores = "new", rapid.IntRange(1, 5).Draw(rt, "cores")
+		}
+		cancelAfter := times.Draw(rt, "cancel after")
+		rapid.SampledFrom(ranksOf(j)).Draw(rt, "cancelled").CancelAfter = cancelAfter
+
+		run(t, j)
+		checkProducts(rt, j, cancelAfter > 0)
+		for product, nodes := range j.Compiles {
+			require.Len(rt, nodes, 1, product)
+		}
+	})
+}

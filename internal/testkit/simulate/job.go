@@ -195,7 +195,9 @@ func (w *worker) Build(ctx context.Context, t collective.Task, mode collective.M
 
 func (w *worker) build(ctx context.Context, t collective.Task, mode collective.Mode) string {
 	product := w.own(t)
-	time.Sleep(w.node.CompileTime + w.job.Takes[unpad(t.Body)])
+	if ctx.Err() == nil {
+		time.Sleep(w.node.CompileTime + w.job.Takes[unpad(t.Body)])
+	}
 	if strings.HasPrefix(product, "endless") && mode != collective.FetchOnly && w.Toolchain != "" {
 		<-ctx.Done()
 	}
