@@ -44,16 +44,11 @@ func (t *Toolchain) watchLastStage(ctx context.Context, w *workspace, seen *cuda
 		Dir: w.job.Dir, Source: []byte(registration), Headers: w.job.Headers, Include: w.job.Include, SystemInclude: w.job.SystemInclude,
 		Archs: w.job.Archs[:1], Format: cuda.Preprocessed, CPUs: w.job.CPUs,
 	}
-	stub, err := newWorkspace(w.env, &job, w.options.Only("compiler-bindir", "compiler-options", "std").With("x", "c++"))
+	stub, c, err := t.watcher(w.env, &job, w.options.Only("compiler-bindir", "compiler-options", "std").With("x", "c++"))
 	if err != nil {
 		return nil, err
 	}
 	defer stub.close()
-	stub.watching = true
-	c, err := t.watchCommand(stub)
-	if err != nil {
-		return nil, err
-	}
 	s, err := t.watch(ctx, stub, c)
 	if s == nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/preprocessed"
 )
 
@@ -27,21 +28,23 @@ func (w *workspace) severalPasses() bool {
 	return len(w.job.Archs) > 1 || w.job.Format == cuda.Object || len(w.options.Only("generate-code")) > 1
 }
 
-// watcher returns a workspace of its own for preprocessing w's job.
-func (w *workspace) watcher() (*workspace, error) {
-	watcher, err := newWorkspace(w.env, w.job, w.options)
-	if err == nil {
-		watcher.watching = true
+// watcher returns a workspace of its own for preprocessing a job, and the command that
+// does so. That uses -E, or for several passes -M, which leaves each one's text among the kept files.
+func (t *Toolchain) watcher(env []string, job *cuda.Job, options cmdline.List) (*workspace, command, error) {
+	w, err := newWorkspace(env, job, options)
+	if err != nil {
+		return nil, command{}, err
 	}
-	return watcher, err
-}
-
-// watchCommand uses -E, or for several passes -M, which leaves each one's text among the kept files.
-func (t *Toolchain) watchCommand(w *workspace) (command, error) {
-	if w.job.Format == cuda.LTOIR {
-		return t.command(w, "-Xcompiler", "-dI", "-rdc=true")
+	w.watching = true
+	flags := []string{"-Xcompiler", "-dI"}
+	if job.Format == cuda.LTOIR {
+		flags = append(flags, "-rdc=true")
 	}
-	return t.command(w, "-Xcompiler", "-dI")
+	c, err := t.command(w, flags...)
+	if err != nil {
+		w.close()
+	}
+	return w, c, err
 }
 
 func (t *Toolchain) watch(ctx context.Context, w *workspace, c command) (*sighting, error) {
@@ -84,15 +87,11 @@ func (s *sighting) matches(w *workspace) bool {
 // twice has nvcc preprocess, and after the pause compile. A wrapper's commands
 // cannot be run without it, since it may set variables or change the output.
 func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda.Output, error) {
-	watcher, err := w.watcher()
+	watcher, preprocess, err := t.watcher(w.env, w.job, w.options)
 	if err != nil {
 		return nil, err
 	}
 	defer watcher.close()
-	preprocess, err := t.watchCommand(watcher)
-	if err != nil {
-		return nil, err
-	}
 	// What the later stages are told shows in a dry run. It is one of -c, so that
 	// nothing which counts compiles takes it for one.
 	dryrun := preprocess
@@ -128,15 +127,11 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 
 // sideBySide compiles a job and watches it at the same time.
 func (t *Toolchain) sideBySide(ctx context.Context, w *workspace) (out *cuda.Output, err error) {
-	watcher, err := w.watcher()
+	watcher, preprocess, err := t.watcher(w.env, w.job, w.options)
 	if err != nil {
 		return nil, err
 	}
 	defer watcher.close()
-	preprocess, err := t.watchCommand(watcher)
-	if err != nil {
-		return nil, err
-	}
 	var s *sighting
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess); return err })

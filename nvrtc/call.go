@@ -6,11 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"unsafe"
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/dl"
@@ -34,9 +31,13 @@ func (l *Library) call(ctx context.Context, job *cuda.Job) (*cuda.Output, error)
 	}
 
 	v := &view{ctx: ctx, dir: job.Dir, blank: [1]byte{'\n'}, texts: map[string][]byte{}, verbatim: true}
-	c := newCallee(job)
+	c := &invocation{name: job.Name, source: string(job.Source), names: slices.Clone(job.Names), options: slices.Clone(job.Options[1:]), spell: strings.Clone}
+	c.headerNames = slices.Sorted(maps.Keys(job.Headers))
+	for _, name := range c.headerNames {
+		c.headers = append(c.headers, string(job.Headers[name]))
+	}
 	return onThread(ctx, l.api.libc, job.CPUs, func() (*cuda.Output, error) {
-		out, err := c.compile(l.api, v, getters)
+		out, err := l.api.repeat(v, c, getters)
 		if v.fault != nil {
 			return nil, refuse(c.name, v.fault.Error(), "check its permissions and its file system")
 		}
@@ -62,79 +63,25 @@ func isSpecial(path string) bool {
 	return err == nil && !info.Mode().IsRegular() && !info.IsDir()
 }
 
-// A callee holds copies of a call's arguments, since an abandoned compile outlives its caller.
-type callee struct {
-	name, source                         string
-	headerNames, headers, names, options []string
-}
-
-func newCallee(job *cuda.Job) *callee {
-	c := &callee{name: job.Name, source: string(job.Source), names: slices.Clone(job.Names), options: slices.Clone(job.Options[1:])}
-	c.headerNames = slices.Sorted(maps.Keys(job.Headers))
-	for _, name := range c.headerNames {
-		c.headers = append(c.headers, string(job.Headers[name]))
-	}
-	return c
-}
-
-// compile runs on the calling thread, which must be one of onThread's.
-func (c *callee) compile(a *api, v *view, getters map[string]getter) (*cuda.Output, error) {
-	defer a.enter(v)()
-	var pins runtime.Pinner
-	defer pins.Unpin()
-	failure := func(status int32, log string) error {
-		log = cmp.Or(log, a.describe(status))
-		return &cuda.CompileError{Name: c.name, Diagnostics: diagnostic.Parse(log), Log: log}
-	}
-
-	var program uintptr
-	status := call(a.create, uintptr(unsafe.Pointer(&program)), uintptr(unsafe.Pointer(dl.CString(c.source))), uintptr(unsafe.Pointer(dl.CString(c.name))),
-		uintptr(len(c.headers)), uintptr(unsafe.Pointer(cStrings(&pins, c.headers))), uintptr(unsafe.Pointer(cStrings(&pins, c.headerNames))))
+// repeat makes a call on the calling thread, which must be one of onThread's.
+func (a *api) repeat(v *view, in *invocation, getters map[string]getter) (*cuda.Output, error) {
+	out, outputs := new(cuda.Output), nvrtccall.Outputs{Images: map[string][]byte{}}
+	status, symbols := a.invoke(v, in, func(program uintptr, compiled bool) {
+		log := string(fetch(program, a.log))
+		out.Log, outputs.Log = strings.TrimRight(log, "\x00"), nvrtccall.CutLog(log, in.name)
+		if !compiled {
+			return
+		}
+		for kind, get := range getters {
+			if image := fetch(program, get); image != nil {
+				outputs.Images[kind] = image
+			}
+		}
+	})
 	if status != success {
-		return nil, failure(status, "")
+		log := cmp.Or(out.Log, a.describe(status))
+		return nil, &cuda.CompileError{Name: in.name, Diagnostics: diagnostic.Parse(log), Log: log}
 	}
-	defer func() { call(a.destroy, uintptr(unsafe.Pointer(&program))) }()
-	for _, name := range c.names {
-		if status := call(a.addName, program, uintptr(unsafe.Pointer(dl.CString(name)))); status != success {
-			return nil, failure(status, "")
-		}
-	}
-	if a.setFlowCallback != 0 {
-		cancelled := new(atomic.Uint32) // as in api.run
-		pins.Pin(cancelled)
-		defer context.AfterFunc(v.ctx, func() { cancelled.Store(1) })()
-		call(a.setFlowCallback, program, a.libc.strlen, uintptr(unsafe.Pointer(cancelled)))
-	}
-
-	status = call(a.compile, program, uintptr(len(c.options)), uintptr(unsafe.Pointer(cStrings(&pins, c.options))))
-	log := string(fetch(program, a.log))
-	out := &cuda.Output{Log: strings.TrimRight(log, "\x00"), Symbols: map[string]string{}}
-	if status != success {
-		return nil, failure(status, out.Log)
-	}
-	for _, name := range c.names {
-		var lowered uintptr
-		if status := call(a.loweredName, program, uintptr(unsafe.Pointer(dl.CString(name))), uintptr(unsafe.Pointer(&lowered))); status != success {
-			return nil, failure(status, "")
-		}
-		out.Symbols[name] = dl.GoString(cPointer[byte](lowered))
-	}
-	outputs := nvrtccall.Outputs{Log: nvrtccall.CutLog(log, c.name), Images: map[string][]byte{}}
-	for kind, get := range getters {
-		if image, ok := fetchExactly(program, get); ok {
-			outputs.Images[kind] = image
-		}
-	}
-	out.Image = outputs.Encode()
+	out.Image, out.Symbols = outputs.Encode(), symbols
 	return out, nil
-}
-
-// fetchExactly is fetch that tells an empty result from none.
-func fetchExactly(program uintptr, get getter) (data []byte, ok bool) {
-	var size uintptr
-	if get.size == 0 || get.data == 0 || call(get.size, program, uintptr(unsafe.Pointer(&size))) != success {
-		return nil, false
-	}
-	data = make([]byte, size+1)
-	return data[:size], call(get.data, program, uintptr(unsafe.Pointer(&data[0]))) == success
 }

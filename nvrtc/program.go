@@ -43,22 +43,45 @@ type result struct {
 }
 
 // run compiles on the calling thread, which must be one of onThread's.
-func (a *api) run(v *view, u unit) result {
+func (a *api) run(v *view, u unit) (r result) {
+	in := invocation{name: u.name, source: u.source, options: u.options, names: u.names, spell: cmdline.AddressOf}
+	r.status, r.symbols = a.invoke(v, &in, func(program uintptr, compiled bool) {
+		r.log = string(trimNUL(fetch(program, a.log)))
+		r.trace, r.identifiers, r.needsPlain = v.trace, v.identifiers, v.needsPlain
+		if compiled {
+			r.ptx, r.cubin, r.ltoir = trimNUL(fetch(program, a.ptx)), fetch(program, a.cubin), fetch(program, a.ltoir)
+			r.pchCreated = a.pchStatus != 0 && call(a.pchStatus, program) == success
+		}
+	})
+	return r
+}
+
+// An invocation is the arguments of NVRTC's functions for one program. They are
+// copies, since an abandoned compile outlives its caller.
+type invocation struct {
+	name, source                         string
+	headerNames, headers, names, options []string
+	// spell turns one of names into an expression for NVRTC.
+	spell func(name string) string
+}
+
+// invoke compiles a program, and lets read fetch what it gave. It returns the first
+// status that is no success, or else the symbol of each name.
+func (a *api) invoke(v *view, in *invocation, read func(program uintptr, compiled bool)) (status int32, symbols map[string]string) {
 	defer a.enter(v)()
 	var pins runtime.Pinner
 	defer pins.Unpin()
 
 	var program uintptr
-	status := call(a.create, uintptr(unsafe.Pointer(&program)),
-		uintptr(unsafe.Pointer(dl.CString(u.source))), uintptr(unsafe.Pointer(dl.CString(u.name))), 0, 0, 0)
+	status = call(a.create, uintptr(unsafe.Pointer(&program)), uintptr(unsafe.Pointer(dl.CString(in.source))), uintptr(unsafe.Pointer(dl.CString(in.name))),
+		uintptr(len(in.headers)), uintptr(unsafe.Pointer(cStrings(&pins, in.headers))), uintptr(unsafe.Pointer(cStrings(&pins, in.headerNames))))
 	if status != success {
-		return result{status: status}
+		return status, nil
 	}
 	defer func() { call(a.destroy, uintptr(unsafe.Pointer(&program))) }()
-
-	for _, name := range u.names {
-		if status := call(a.addName, program, uintptr(unsafe.Pointer(dl.CString(cmdline.AddressOf(name))))); status != success {
-			return result{status: status}
+	for _, name := range in.names {
+		if status := call(a.addName, program, uintptr(unsafe.Pointer(dl.CString(in.spell(name))))); status != success {
+			return status, nil
 		}
 	}
 	if a.setFlowCallback != 0 {
@@ -69,29 +92,20 @@ func (a *api) run(v *view, u unit) result {
 		call(a.setFlowCallback, program, a.libc.strlen, uintptr(unsafe.Pointer(cancelled)))
 	}
 
-	r := result{status: call(a.compile, program, uintptr(len(u.options)), uintptr(unsafe.Pointer(cStrings(&pins, u.options))))}
-	r.log = string(trimNUL(fetch(program, a.log)))
-	r.trace, r.identifiers, r.needsPlain = v.trace, v.identifiers, v.needsPlain
-	if r.status != success {
-		return r
+	status = call(a.compile, program, uintptr(len(in.options)), uintptr(unsafe.Pointer(cStrings(&pins, in.options))))
+	read(program, status == success)
+	if status != success || len(in.names) == 0 {
+		return status, nil
 	}
-	r.ptx, r.cubin = trimNUL(fetch(program, a.ptx)), fetch(program, a.cubin)
-	if a.ltoir.size != 0 {
-		r.ltoir = fetch(program, a.ltoir)
-	}
-	r.pchCreated = a.pchStatus != 0 && call(a.pchStatus, program) == success
-	for _, name := range u.names {
+	symbols = map[string]string{}
+	for _, name := range in.names {
 		var lowered uintptr
-		r.status = call(a.loweredName, program, uintptr(unsafe.Pointer(dl.CString(cmdline.AddressOf(name)))), uintptr(unsafe.Pointer(&lowered)))
-		if r.status != success {
-			return r
+		if status := call(a.loweredName, program, uintptr(unsafe.Pointer(dl.CString(in.spell(name)))), uintptr(unsafe.Pointer(&lowered))); status != success {
+			return status, nil
 		}
-		if r.symbols == nil {
-			r.symbols = make(map[string]string)
-		}
-		r.symbols[name] = dl.GoString(cPointer[byte](lowered))
+		symbols[name] = dl.GoString(cPointer[byte](lowered))
 	}
-	return r
+	return success, symbols
 }
 
 func (a *api) describe(status int32) string {

@@ -159,9 +159,10 @@ func cStrings(pins *runtime.Pinner, texts []string) **byte {
 }
 
 // fetch reads a result through a pair of functions that give its size and copy it.
+// It returns nil if there is none, which an empty result is not.
 func fetch(handle uintptr, get getter) []byte {
 	var size uintptr
-	if call(get.size, handle, uintptr(unsafe.Pointer(&size))) != 0 || size == 0 {
+	if get.size == 0 || get.data == 0 || call(get.size, handle, uintptr(unsafe.Pointer(&size))) != 0 {
 		return nil
 	}
 	data := make([]byte, size+1) // some sizes leave out the final NUL
