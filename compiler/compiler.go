@@ -24,6 +24,7 @@ import (
 	"github.com/kernelc/kernelc/internal/core/toolchain"
 	"github.com/kernelc/kernelc/internal/core/toolchain/registry"
 	"github.com/kernelc/kernelc/internal/core/toolchain/workers"
+	"github.com/kernelc/kernelc/internal/core/tuned"
 	"github.com/kernelc/kernelc/internal/nvidia/libcuda"
 	"github.com/kernelc/kernelc/internal/source/inputs"
 	"github.com/kernelc/kernelc/internal/tuning/record"
@@ -38,6 +39,9 @@ type Compiler struct {
 	closed   atomic.Bool
 	tuningAccess
 }
+
+// tuningAccess lets package tune keep its results in a Compiler's tiers.
+type tuningAccess = record.Access[Request]
 
 // New returns a Compiler. It looks for no toolchain until a request needs one.
 func New(cfg Config) (*Compiler, error) { return wireUp(cfg, registry.New, nil) }
@@ -93,7 +97,8 @@ func wireUp(cfg Config, drivers func(*toolchain.Host) *toolchain.Set, runner too
 		p.builder.Driver = sync.OnceValue(cfg.DriverVersion)
 	}
 	limiter := build.NewLimiter(cmp.Or(cfg.Jobs, runtime.NumCPU()), nil)
-	return &Compiler{cfg: cfg, pipeline: p, workers: pool, limiter: limiter, tuningAccess: record.NewAccess[Request](tuning{p, &cfg})}, nil
+	tuning := &tuned.Core[Request]{Plans: p.plansOf, Builder: p.builder, Store: tiers, Policy: stall.Policy{Warn: cfg.LockWait, Limit: cfg.Timeout, Log: log}}
+	return &Compiler{cfg: cfg, pipeline: p, workers: pool, limiter: limiter, tuningAccess: record.NewAccess(tuning)}, nil
 }
 
 // openTiers returns the node tier, if there can be one, and the tiers behind it.

@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/document"
+	"github.com/kernelc/kernelc/internal/base/wire"
 )
 
 func expand(kernels []kernel) ([]compiler.Request, error) {
@@ -146,30 +146,14 @@ func (k *kernel) combination(variant int) []string {
 
 // fingerprint tells requests apart by all that a manifest can say of them.
 func fingerprint(req compiler.Request) uint64 {
-	var h xxhash.Digest
-	h.Reset()
-	count := func(n int) {
-		var buf [8]byte
-		binary.LittleEndian.PutUint64(buf[:], uint64(n))
-		_, _ = h.Write(buf[:])
+	w := make(wire.Writer, 0, 512)
+	// An FS prints as the path of an os.DirFS.
+	w.Strings([]string{req.File, req.Source, req.Name, req.Dir, req.Arch, string(req.Backend), string(req.Emit), fmt.Sprint(req.FS)})
+	for _, list := range [][]string{req.Include, req.Defines, req.Options, req.Names} {
+		w.Strings(list)
 	}
-	add := func(texts ...string) {
-		count(len(texts))
-		for _, text := range texts {
-			count(len(text))
-			_, _ = h.WriteString(text)
-		}
-	}
-	add(req.File, req.Source, req.Name, req.Dir, req.Arch, string(req.Backend), string(req.Emit))
-	if req.FS != nil {
-		add(fmt.Sprint(req.FS)) // the path of an os.DirFS
-	}
-	add(req.Include...)
-	add(req.Defines...)
-	add(req.Options...)
-	add(req.Names...)
 	for _, path := range slices.Sorted(maps.Keys(req.Headers)) {
-		add(path, req.Headers[path])
+		w.Strings([]string{path, req.Headers[path]})
 	}
-	return h.Sum64()
+	return xxhash.Sum64(w)
 }

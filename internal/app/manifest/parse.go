@@ -11,6 +11,7 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/document"
 	"github.com/kernelc/kernelc/internal/base/expr"
+	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 	"github.com/kernelc/kernelc/internal/tuning/variant"
 )
@@ -156,25 +157,12 @@ func (k *kernel) inherit(defaults kernel) {
 func (k *kernel) override(o Overrides) {
 	base := *k
 	if len(o.Archs) > 0 {
-		base.options = withoutArch(base.options)
+		options, _ := cmdline.Parse(base.options) // the compile reports an incomplete option
+		base.options = slices.DeleteFunc(options, func(o cmdline.Option) bool { return o.Name == "gpu-architecture" }).Words()
 	}
 	k.archs, k.backend, k.emit, k.where = o.Archs, o.Backend, o.Emit, nil
 	k.include, k.options, k.names, k.defines = o.Include, o.Options, o.Names, fixed(o.Defines)
 	k.inherit(base)
-}
-
-// withoutArch drops -arch and its value, in any of its spellings.
-func withoutArch(options []string) []string {
-	var kept []string
-	for i := 0; i < len(options); i++ {
-		switch flag, _, joined := strings.Cut(options[i], "="); {
-		case flag != "-arch" && flag != "--gpu-architecture":
-			kept = append(kept, options[i])
-		case !joined:
-			i++
-		}
-	}
-	return kept
 }
 
 // redefine returns those of base that newer does not name, and then newer.

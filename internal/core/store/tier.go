@@ -71,6 +71,9 @@ func NewDirTier(name string, cfg cache.DirConfig, owned bool, log *slog.Logger) 
 	return t
 }
 
+// Bytes returns the store behind a tier other than memory, for records that are not entries.
+func (t *Tier) Bytes() *cache.Tier { return t.records.(encoded).Tier }
+
 // encoded keeps entries as bytes.
 type encoded struct{ *cache.Tier }
 

@@ -36,7 +36,7 @@ func (rs Results) Collect(ctx context.Context, planner *plan.Planner, from []*st
 		return nil
 	}
 	plans, _ := draft.Plans(planner.Candidates(req)...) // the caller meets the error when it looks for entries
-	tiers := Tiers(from)
+	tiers := tiersOf(from)
 	for _, pl := range plans {
 		r := tiers.Get(ctx, record.ChoicesKey(pl.ID), nil)
 		if r == nil {
@@ -90,7 +90,7 @@ func Import(ctx context.Context, to *store.Store, records map[cache.Key][]byte) 
 	if err != nil {
 		return kept, err
 	}
-	tiers := Tiers(store.Dirs(to.Tiers()))
+	tiers := tiersOf(store.Dirs(to.Tiers()))
 	for key, r := range results {
 		tiers.Put(ctx, r)
 		if now := tiers.Get(ctx, key, nil); now != nil && bytes.Equal(record.Merge(r, now).Encode(), now.Encode()) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/build"
 	"github.com/kernelc/kernelc/internal/core/plan"
@@ -16,8 +17,22 @@ import (
 	"github.com/kernelc/kernelc/internal/tuning/record"
 )
 
-// Tiers returns tiers of entries as tiers of results.
-func Tiers(tiers []*store.Tier) (converted record.Tiers) {
+// Core implements [record.Internals]. Request is compiler.Request.
+type Core[Request any] struct {
+	// Plans normalises a request.
+	Plans   func(Request) ([]*plan.Plan, error)
+	Builder *build.Builder
+	Store   *store.Store
+	Policy  stall.Policy
+}
+
+// RankPolicy returns Policy.
+func (c *Core[Request]) RankPolicy() stall.Policy { return c.Policy }
+
+// Tiers returns the tiers of entries as tiers of results.
+func (c *Core[Request]) Tiers() record.Tiers { return tiersOf(c.Store.Tiers()) }
+
+func tiersOf(tiers []*store.Tier) (converted record.Tiers) {
 	for _, t := range tiers {
 		converted = append(converted, record.Tier{Tier: t.Bytes(), Dir: t.Dir})
 	}
@@ -25,20 +40,21 @@ func Tiers(tiers []*store.Tier) (converted record.Tiers) {
 }
 
 // Subjects describes each of a request's plans.
-func Subjects(ctx context.Context, builder *build.Builder, plans []*plan.Plan) ([]record.Subject, error) {
+func (c *Core[Request]) Subjects(ctx context.Context, req Request) ([]record.Subject, error) {
+	plans, err := c.Plans(req)
 	subjects := make([]record.Subject, len(plans))
 	for i, pl := range plans {
 		subjects[i] = record.Subject{Label: pl.Label, Backend: pl.Backend, Request: pl.ID, Source: sourceDigest(pl)}
-		if builder.CacheOnly {
+		if c.Builder.CacheOnly {
 			continue
 		}
-		tc, err := builder.Toolchain(ctx, pl)
+		tc, err := c.Builder.Toolchain(ctx, pl)
 		if err != nil {
 			return nil, err
 		}
 		subjects[i].Toolchain = tc.ID()
 	}
-	return subjects, nil
+	return subjects, err
 }
 
 func sourceDigest(pl *plan.Plan) wire.Digest {
@@ -51,15 +67,19 @@ func sourceDigest(pl *plan.Plan) wire.Digest {
 	return w.Sum()
 }
 
-// Inputs describes the entry with a key, which has just been served for a plan.
-func Inputs(ctx context.Context, builder *build.Builder, tiers *store.Store, pl *plan.Plan, key cache.Key) record.Inputs {
-	q, err := builder.Query(ctx, pl)
+// Inputs describes the entry with a key, which has just been served for a request.
+func (c *Core[Request]) Inputs(ctx context.Context, req Request, key cache.Key) record.Inputs {
+	plans, err := c.Plans(req)
 	if err != nil {
 		return record.Inputs{}
 	}
-	e := tiers.FindNear(ctx, &q.Want).Entry
+	q, err := c.Builder.Query(ctx, plans[0])
+	if err != nil {
+		return record.Inputs{}
+	}
+	e := c.Store.FindNear(ctx, &q.Want).Entry
 	if e == nil || e.Key != key {
 		return record.Inputs{}
 	}
-	return record.Inputs{Tracked: true, Source: sourceDigest(pl), Headers: e.User.Recipe.ID, Content: e.User.Sum}
+	return record.Inputs{Tracked: true, Source: sourceDigest(q.Plan), Headers: e.User.Recipe.ID, Content: e.User.Sum}
 }
