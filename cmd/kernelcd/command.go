@@ -36,6 +36,11 @@ func catchSignals() <-chan os.Signal {
 
 // runCommand runs a command with our descriptors, passes it signals, and returns its status.
 func runCommand(args, env []string, signals <-chan os.Signal) (status int, err error) {
+	select {
+	case sig := <-signals: // while the database was being opened; it would have ended the command
+		return exitSignalled + int(sig.(syscall.Signal)), nil
+	default:
+	}
 	cmd, err := startCommand(args, env)
 	if errors.Is(err, syscall.ENOEXEC) { // a script without #!, which a shell would run
 		cmd, err = startCommand(append([]string{"/bin/sh", cmd.Path}, args[1:]...), env)
@@ -53,7 +58,7 @@ func runCommand(args, env []string, signals <-chan os.Signal) (status int, err e
 	for {
 		select {
 		case sig := <-signals:
-			if !fromKeyboard(sig) {
+			if !gotFromKeyboard(cmd.Process.Pid, sig) {
 				_ = cmd.Process.Signal(sig) // it may have ended
 			}
 		case err := <-ended:
@@ -77,10 +82,13 @@ func startCommand(args, env []string) (*exec.Cmd, error) {
 	return cmd, cmd.Start()
 }
 
-// fromKeyboard reports whether a terminal may have sent sig, and so to the command
+// gotFromKeyboard reports whether a terminal may have sent sig, and to the command
 // too. mpirun and srun take a second Ctrl-C as an order to quit without tidying up.
-func fromKeyboard(sig os.Signal) bool {
+func gotFromKeyboard(command int, sig os.Signal) bool {
 	if sig != syscall.SIGINT && sig != syscall.SIGQUIT {
+		return false
+	}
+	if group, _ := syscall.Getpgid(command); group != syscall.Getpgrp() { // as under timeout(1)
 		return false
 	}
 	terminal, err := os.Open("/dev/tty")
