@@ -42,7 +42,8 @@ func readTokens(path string) (tokens, error) {
 }
 
 // makeTokenFile publishes the file whole, with mode 0600: an empty one, left by
-// a kill, would keep the server from ever starting.
+// a kill, would keep the server from ever starting. Of replicas that make one
+// file at the same moment, the first wins.
 func makeTokenFile(path string) error {
 	f, err := os.CreateTemp(filepath.Dir(path), ".tokens")
 	if err != nil {
@@ -53,7 +54,10 @@ func makeTokenFile(path string) error {
 	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
-	return os.Rename(f.Name(), path)
+	if err := os.Link(f.Name(), path); err == nil || errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return os.Rename(f.Name(), path) // on a file system without links
 }
 
 // parseTokens reads this grammar. Its errors never quote the file.

@@ -3,6 +3,7 @@ package main
 import (
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -58,4 +59,14 @@ func FuzzParseTokens(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, found, again)
 	})
+}
+
+func TestReplicasThatMakeOneTokenFileAgreeOnItsToken(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "tokens")
+	first, err := loadTokens(path, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	require.NoError(t, makeTokenFile(path)) // by one that had also found none
+	second, err := readTokens(path)
+	require.NoError(t, err)
+	assert.Equal(t, first, second)
 }
