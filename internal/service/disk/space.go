@@ -63,9 +63,10 @@ func requireTreeSpace(dir string, extra int64) error {
 
 // A logTail is the end of the newest file of one of Badger's two logs.
 type logTail struct {
-	ext  string
-	name string
-	end  int64 // of what had been written at the last look
+	ext       string
+	name      string
+	end       int64 // of what had been written at the last look
+	allocated int64 // the end of the last allocation
 }
 
 // reserveFor makes sure of the space for a record, with s.write held.
@@ -99,7 +100,7 @@ func (t *logTail) allocate(dir string, names []string, size int64) error {
 	// The names are numbers with leading zeros, which may outgrow them.
 	newest := slices.MaxFunc(names, func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) })
 	if newest != t.name {
-		t.name, t.end = newest, 0
+		*t = logTail{ext: t.ext, name: newest}
 	}
 	fd, err := unix.Open(filepath.Join(dir, newest), unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -114,9 +115,14 @@ func (t *logTail) allocate(dir string, names []string, size int64) error {
 		return nil
 	}
 	// Pages that the kernel has read ahead count as written, so this leaves no gap before them.
-	err = unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, t.end, end-t.end+size)
-	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-		return diskFull(dir)
+	// On tmpfs a page that is allocated twice counts as written too, so none is.
+	page := int64(os.Getpagesize())
+	if until := (end + size + page - 1) / page * page; until > t.allocated {
+		err = unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, t.allocated, until-t.allocated)
+		if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+			return diskFull(dir)
+		}
+		t.allocated = until
 	}
 	t.end = end
 	return nil

@@ -219,6 +219,17 @@ func TestTheSpaceForARecordIsTakenBeforeItIsWritten(t *testing.T) {
 	assert.InDelta(t, before+4<<20, diskUsage(s), 3<<20)
 }
 
+func TestTheSpaceThatIsTakenAheadDoesNotGrowWithEachRecord(t *testing.T) {
+	s := open(t, Config{Dir: testenv.SmallDisk(t, 256).Root})
+	for i := range 300 {
+		put(t, s, i, 3000)
+	}
+	assert.Less(t, diskUsage(s), int64(2<<20))
+	before := diskUsage(s)
+	require.NoError(t, s.reserveFor(4<<20))
+	assert.InDelta(t, before+4<<20, diskUsage(s), 64<<10)
+}
+
 func TestASecondOpenNamesTheHolderUntilItCloses(t *testing.T) {
 	dir := t.TempDir()
 	s := open(t, Config{Dir: dir})
