@@ -39,9 +39,9 @@ var buildPrograms = sync.OnceValue(func() error {
 	if err != nil {
 		return err
 	}
-	_, program, _ := strings.Cut(string(readme), "```go\n")
+	_, program, _ := strings.Cut(string(readme), "```go\nfunc main() {")
 	program, _, _ = strings.Cut(program, "```")
-	program = `package main; import ("context"; "fmt"; "log"; "github.com/kernelc/kernelc/compiler"); ` + program
+	program = `package main; import ("context"; "fmt"; "log"; "github.com/kernelc/kernelc/compiler"); func main() {` + program
 	if err := os.WriteFile(bin+"/readme.go", []byte(program), 0o644); err != nil {
 		return err
 	}
