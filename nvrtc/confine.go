@@ -39,13 +39,14 @@ func confine(c *libc, lib *dl.Library, builtins string) (*confinement, error) {
 	fopen, stat := purego.NewCallback(f.fopen), purego.NewCallback(f.stat)
 	versionedStat := purego.NewCallback(func(_ uintptr, name *byte, status *unix.Stat_t) int32 { return f.stat(name, status) })
 	found, err := rebind(lib, map[string]uintptr{
-		"signal": purego.NewCallback(func(_, _ uintptr) uintptr { return 0 }), // SIG_DFL
-		"getenv": purego.NewCallback(f.getenv),
-		"getcwd": purego.NewCallback(f.getcwd),
-		"dlopen": purego.NewCallback(f.dlopen),
-		"remove": purego.NewCallback(f.remove),
-		"mmap":   purego.NewCallback(f.mmap),
-		"fopen":  fopen, "fopen64": fopen,
+		"signal":  purego.NewCallback(func(_, _ uintptr) uintptr { return 0 }), // SIG_DFL
+		"getenv":  purego.NewCallback(f.getenv),
+		"getcwd":  purego.NewCallback(f.getcwd),
+		"dlopen":  purego.NewCallback(f.dlopen),
+		"remove":  purego.NewCallback(f.remove),
+		"mmap":    purego.NewCallback(f.mmap),
+		"mkstemp": purego.NewCallback(f.mkstemp),
+		"fopen":   fopen, "fopen64": fopen,
 		"stat": stat, "stat64": stat,
 		"__xstat": versionedStat, "__xstat64": versionedStat,
 	})
@@ -115,14 +116,13 @@ func (f *confinement) fopen(name, mode *byte) (stream uintptr) {
 			v.identifiers = v.parsed.identifiers()
 		}
 		withPath(v.pch, open)
-	case v.pch != nil && *mode != 'r' && isZerosFile(path): // in memory, so that no directory is needed
-		if fd, err := unix.MemfdCreate("kernelc-zeros", unix.MFD_CLOEXEC); err == nil {
+	case v.pch != nil && *mode != 'r' && isZerosFile(path):
+		if fd, err := newZerosFile(); err == nil {
 			defer unix.Close(fd)
 			open(fmt.Sprint("/proc/self/fd/", fd))
 		}
 		if stream != 0 {
-			fd := call(f.libc.fileno, stream)
-			v.zeros = &fd
+			v.zeros = new(call(f.libc.fileno, stream))
 		}
 	case *mode != 'r':
 		open(v.absolute(path))
@@ -135,6 +135,17 @@ func (f *confinement) fopen(name, mode *byte) (stream uintptr) {
 		return callPointer(f.libc.fmemopen, uintptr(unsafe.Pointer(&text[0])), uintptr(len(text)), uintptr(unsafe.Pointer(mode)))
 	}
 	return stream
+}
+
+// mkstemp is how releases from 13.1 on make their file of zeros.
+func (f *confinement) mkstemp(template *byte) int32 {
+	if v := f.view(); v != nil && v.pch != nil && isZerosFile(dl.GoString(template)) {
+		if fd, err := newZerosFile(); err == nil {
+			v.zeros = new(int32(fd))
+			return *v.zeros
+		}
+	}
+	return call(f.libc.mkstemp, uintptr(unsafe.Pointer(template)))
 }
 
 func (f *confinement) stat(name *byte, status *unix.Stat_t) int32 {

@@ -46,18 +46,31 @@ func variantsMatchAs(t *testing.T, format cuda.Format, toolkit, extra, source st
 	return countUses(log)
 }
 
+// eachPrecompiler is for tests that need none of a toolkit's headers. The releases
+// keep their memory in different ways.
+func eachPrecompiler(t *testing.T, test func(t *testing.T, toolkit string)) {
+	t.Parallel()
+	names := []string{"cuda13", "nvrtc13.4"}
+	if testenv.Long() {
+		names = append(names, "cuda12.8", "cuda12", "cuda13.1", "cuda13.2")
+	}
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) { test(t, testenv.Prefix(t, name)) })
+	}
+}
+
 const addsTile = "__global__ void k(int* p) { *p = value() + TILE + __LINE__; }\n"
 
 func TestVariantsShareAHeaderThatUsesNoneOfTheirDefines(t *testing.T) {
-	eachToolkitIfLong(t, func(t *testing.T, toolkit string) {
+	eachPrecompiler(t, func(t *testing.T, toolkit string) {
 		assert.Equal(t, 4, variantsMatch(t, toolkit, "#define EXTRA 0 // TILE", addsTile,
-			[]string{"TILE=1"}, []string{"TILE=(2 + 3)", "OTHER"}, []string{"F(x, ...)=x * 2", "TILE=F(4, 5)"}, []string{"TILE"}))
+			[]string{"TILE=1"}, []string{"TILE=(2 + 3)", "OTHER"}, []string{"TWICE(x, ...)=x * 2", "TILE=TWICE(4, 5)"}, []string{"TILE"}))
 	})
 }
 
 func TestADefineThatAHeaderUsesIsNeverMovedPastIt(t *testing.T) {
 	const choose = "\n#define EXTRA 1\n#else\n#define EXTRA 2\n#endif"
-	eachToolkitIfLong(t, func(t *testing.T, toolkit string) {
+	eachPrecompiler(t, func(t *testing.T, toolkit string) {
 		for name, extra := range map[string]string{
 			"ifdef":       "#ifdef FLAG" + choose,
 			"defined":     "#if defined(FLAG)" + choose,

@@ -121,8 +121,11 @@ func readAll(fd int, data []byte, offset int64) error {
 	return reading.Wait()
 }
 
-// isZerosFile reports whether name is like /tmp/edg0_PID, which is what NVRTC calls its file of zeros.
+// isZerosFile reports whether name is like /tmp/edg0_PID or /tmp/edg.XXXXXX, which is what NVRTC calls its file of zeros.
 func isZerosFile(name string) bool {
 	matched, _ := path.Match("edg[0-9]*_"+strconv.Itoa(os.Getpid()), path.Base(name)) // the pattern is valid
-	return matched
+	return matched || path.Base(name) == "edg.XXXXXX"
 }
+
+// newZerosFile makes that file in memory, so that no directory is needed.
+func newZerosFile() (fd int, err error) { return unix.MemfdCreate("kernelc-zeros", unix.MFD_CLOEXEC) }
