@@ -5,6 +5,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -40,6 +42,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return nil
 		},
+		Condition: condition,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"status":  cmdStatus,
 			"capture": cmdCapture,
@@ -55,6 +58,15 @@ func TestScripts(t *testing.T) {
 			"cuda11": func(ts *testscript.TestScript, _ bool, _ []string) { useDriver(t, ts, fakecuda.Config{Version: 11080}) },
 		},
 	})
+}
+
+// [cgo] holds if the command was built with cgo.
+func condition(name string) (bool, error) {
+	info, ok := debug.ReadBuildInfo()
+	if name != "cgo" || !ok {
+		return false, errors.New("cannot tell whether " + name + " holds")
+	}
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}), nil
 }
 
 // status N PROGRAM ARG... runs a program and checks its exit status.

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -71,6 +72,8 @@ func Prepare(ctx context.Context, settings config.Settings) (env *Environment, f
 }
 
 func become(path string, args, env []string) error {
+	runtime.LockOSThread() // the mask of signals is a thread's own
+	restoreSignals()
 	err := syscall.Exec(path, args, env)
 	if errors.Is(err, syscall.ENOEXEC) { // a script without #!, which a shell would run
 		err = syscall.Exec("/bin/sh", append([]string{"sh", path}, args[1:]...), env)
