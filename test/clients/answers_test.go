@@ -138,16 +138,19 @@ func TestEachWayToReachTheLibraryIsServed(t *testing.T) {
 	library := testenv.NVRTC(t)
 	link := []string{"-DLINKED", library, "-Wl,-rpath," + filepath.Dir(library)}
 	u := sanitized(t)
+	plugin := client(t, "plugin.so", append(link, "-shared", "-fPIC")...)
 	ways := [][]string{
 		{client(t, "client"), "open", library},
 		{client(t, "client"), "global", library},
 		{client(t, "by-runpath", "-Wl,--disable-new-dtags,-rpath,"+filepath.Dir(library)), "open", filepath.Base(library)},
 		{client(t, "linked", link...)},
 		{client(t, "bound-now", append(link, "-fno-plt", "-Wl,-z,now")...)},
-		{client(t, "client"), "plugin", client(t, "plugin.so", append(link, "-shared", "-fPIC")...)},
+		{client(t, "linked", link...), "next"},
+		{client(t, "client"), "plugin", plugin},
+		{client(t, "client"), "plugin", plugin, "next"},
 	}
 	for _, way := range ways {
-		u.same(append(way, "loader", "source", simple, arch, "compile")...)
+		assert.Contains(t, u.same(append(way, "loader", "source", simple, arch, "compile")...), "cubin: 0 ", way)
 	}
 	assert.Equal(t, fmt.Sprintf("compiled 1, hits %d", len(ways)-1), u.counts())
 	assert.Contains(t, u.same(client(t, "client"), "loader"), "found: 0, error: 1")

@@ -64,6 +64,32 @@ func TestALibraryThatIsReplacedAfterLoadingCompilesItself(t *testing.T) {
 	assert.Equal(t, "compiled 0, hits 0, usage 1", u.counts())
 }
 
+func TestTheLibraryIsTheLoadedFileWhereverItsNameLeadsAtTheFirstCall(t *testing.T) {
+	u := newUser(t, kernelc(t))
+	old := nvrtcOf(t, "cuda12.0")
+	u = u.with("LD_LIBRARY_PATH=lib:" + builtins(t))
+	u.plain("sh", "-c", `mkdir -p lib other/lib; ln -s "$0" lib; ln -s "$1" other/lib`, old, nvrtcOf(t, "cuda12"))
+	output := u.run(client(t, "linked12", "-DLINKED", old), "cd", "other", "source", simple, arch, "compile")
+	assert.Contains(t, output, "release 12.0")
+	assert.Equal(t, "compiled 1, hits 0", u.counts())
+}
+
+func TestAProgramWithAddressSanitizerStartsWhereverItsOptionsComeFrom(t *testing.T) {
+	u := newUser(t, kernelc(t))
+	u.same(client(t, "own-defaults", "-DASAN_DEFAULTS"), "loader")
+	u.same("env", "ASAN_OPTIONS=detect_leaks=0", client(t, "client"), "loader")
+}
+
+func TestAPreloadedTracerSeesWhatItWouldAlone(t *testing.T) {
+	tracer := build(t, "tracer.so", func(path string) error {
+		return command("gcc", "-shared", "-fPIC", "testdata/tracer.c", "-o", path, "-ldl")
+	})
+	u := newUser(t, kernelc(t)).with("LD_PRELOAD="+tracer, "ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0")
+	output := u.same(client(t, "client"), "global", testenv.NVRTC(t), "source", simple, arch, "compile")
+	assert.Contains(t, output, "traced: //")
+	assert.Equal(t, "compiled 0, hits 0, usage 1", u.counts())
+}
+
 func TestTheUsersOwnPreloadStaysFirstAndRunsNest(t *testing.T) {
 	u := newUser(t, kernelc(t)).with("LD_PRELOAD=libm.so.6")
 	preloads := u.run("printenv", "LD_PRELOAD")

@@ -18,6 +18,10 @@ import (
 // buildWait is far more than the second that building the stand-in takes.
 const buildWait = time.Minute
 
+// anyLinkOrder lets a program with gcc's AddressSanitizer start behind a preloaded library.
+// The stand-in makes it the default too, but a program may have defaults of its own.
+const anyLinkOrder = "verify_asan_link_order=0"
+
 // preloadStandIn adds the stand-in for libnvrtc to the end of LD_PRELOAD, so that the
 // user's own libraries keep their precedence.
 func preloadStandIn(ctx context.Context, env *Environment) error {
@@ -36,6 +40,9 @@ func preloadStandIn(ctx context.Context, env *Environment) error {
 	}
 	env.Set("LD_PRELOAD", strings.Join(append(slices.DeleteFunc(preloads, standin.IsLibrary), library), ":"))
 	env.Set(standin.Variable, self)
+	if options := env.Get("ASAN_OPTIONS"); !strings.Contains(options, anyLinkOrder) {
+		env.Set("ASAN_OPTIONS", strings.TrimSuffix(anyLinkOrder+":"+options, ":"))
+	}
 	return nil
 }
 

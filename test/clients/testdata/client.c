@@ -54,7 +54,7 @@ static void show(FILE *out, const char *kind, int (*get_size)(), int (*get)(), v
 static void show_all(FILE *out, void *program, const struct job *j) {
 	show(out, "log", FUNCTION(GetProgramLogSize), FUNCTION(GetProgramLog), program);
 	show(out, "ptx", FUNCTION(GetPTXSize), FUNCTION(GetPTX), program);
-	show(out, "cubin", FUNCTION(GetCUBINSize), FUNCTION(GetCUBIN), program);
+	show(out, "cubin", OPTIONAL(GetCUBINSize), OPTIONAL(GetCUBIN), program); // as a program that supports CUDA 10 does
 	show(out, "ltoir", FUNCTION(GetLTOIRSize), FUNCTION(GetLTOIR), program);
 	show(out, "optixir", FUNCTION(GetOptiXIRSize), FUNCTION(GetOptiXIR), program);
 	show(out, "nvvm", OPTIONAL(GetNVVMSize), OPTIONAL(GetNVVM), program);
@@ -149,6 +149,8 @@ int client(int argc, char **argv) {
 			if (!library)
 				return fprintf(stderr, "%s\n", dlerror());
 			scope = IS("global") ? RTLD_DEFAULT : library;
+		} else if (IS("next")) {
+			scope = RTLD_NEXT;
 		} else if (IS("plugin")) { // the rest is for a copy of this program that is a library
 			int (*inner)(int, char **) = dlsym(dlopen(argv[i + 1], RTLD_NOW | RTLD_LOCAL), "client");
 			return inner(argc - i - 1, argv + i + 1);
@@ -197,5 +199,9 @@ int client(int argc, char **argv) {
 	}
 	return 0;
 }
+
+#ifdef ASAN_DEFAULTS
+const char *__asan_default_options(void) { return "protect_shadow_gap=0"; } // which CUDA needs
+#endif
 
 int main(int argc, char **argv) { return client(argc, argv); }

@@ -10,6 +10,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -54,6 +55,44 @@ static void *open_at(const void *address, Dl_info *info) {
 	return address && dladdr(address, info) ? dlopen(info->dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }
 
+// Returns the nvrtcCompileProgram of the library that defines a function, unless that is no
+// NVRTC 12 or 13. It could be a tracer, or a library with NVRTC linked into it.
+static void *compile_beside(const void *function) {
+	Dl_info info, other;
+	void *file = open_at(function, &info);
+	if (!file)
+		return NULL;
+	void *compile = dlvsym(file, "nvrtcCompileProgram", "libnvrtc.so.13");
+	if (!compile)
+		compile = dlvsym(file, "nvrtcCompileProgram", "libnvrtc.so.12");
+	bool own = compile && dladdr(compile, &other) && other.dli_fbase == info.dli_fbase;
+	dlclose(file);
+	return own ? compile : NULL;
+}
+
+// Looks a function up in a library, and notes if the process has one of that name which is
+// not NVRTC's. Such a one may call the real function, which knows nothing of a served compile.
+static void *read_function(struct library *library, void *file, const char *name) {
+	void *first = next_dlsym()(RTLD_DEFAULT, name);
+	library->intercepted |= first && !compile_beside(first);
+	return next_dlsym()(file, name);
+}
+
+// Finds the file of a loaded library. The loader's name for it may lead elsewhere by now, so the
+// kernel is asked first. That adds " (deleted)" to the path of a file that was replaced or removed.
+static bool find_file(const Dl_info *info, char *path) {
+	char start[24], line[PATH_MAX + 128], *mapped = NULL;
+	int length = snprintf(start, sizeof start, "%08lx-", (unsigned long)info->dli_fbase);
+	FILE *maps = fopen("/proc/self/maps", "re");
+	while (maps && !mapped && fgets(line, sizeof line, maps))
+		mapped = strncmp(line, start, length) == 0 ? strchr(line, '/') : NULL;
+	if (maps)
+		fclose(maps);
+	if (mapped)
+		mapped[strcspn(mapped, "\n")] = '\0';
+	return realpath(mapped ? mapped : info->dli_fname, path);
+}
+
 // A wrapper has no argument to say which library it is for, so the first few libraries
 // of a process each have a set of their own. dlsym leaves any further ones alone.
 enum { SLOTS = 4 };
@@ -73,14 +112,14 @@ static struct library *read_library(void *compile) {
 	struct library *library = file ? calloc(1, sizeof *library) : NULL;
 	if (!library)
 		return NULL;
-#define READ_FUNCTION(slot, name, parameters, arguments) library->name = next_dlsym()(file, "nvrtc" #name);
-#define READ_KIND(slot, kind)                                                        \
-	library->get_size[KIND_##kind] = next_dlsym()(file, "nvrtcGet" #kind "Size"); \
-	library->get[KIND_##kind] = next_dlsym()(file, "nvrtcGet" #kind);
+#define READ_FUNCTION(slot, name, parameters, arguments) library->name = read_function(library, file, "nvrtc" #name);
+#define READ_KIND(slot, kind)                                                                  \
+	library->get_size[KIND_##kind] = read_function(library, file, "nvrtcGet" #kind "Size"); \
+	library->get[KIND_##kind] = read_function(library, file, "nvrtcGet" #kind);
 	FUNCTIONS(READ_FUNCTION, )
 	KINDS(READ_KIND, )
 	library->CompileProgram = compile;
-	if (!realpath(info.dli_fname, library->path) || !stat_path(library->path, &library->status))
+	if (!find_file(&info, library->path) || !stat_path(library->path, &library->status))
 		library->path[0] = '\0';
 	return library;
 }
@@ -184,28 +223,27 @@ static const struct row {
 	void *wrappers[SLOTS];
 } rows[] = {FUNCTIONS(FUNCTION_ROW, ) KINDS(KIND_ROWS, )};
 
-// Returns the library that defines a function, unless that is no NVRTC 12 or 13. It
-// could be a tracer, or a library with NVRTC linked into it.
-static const struct library *library_defining(void *function) {
-	Dl_info info, other;
-	void *file = open_at(function, &info);
-	if (!file)
-		return NULL;
-	void *compile = dlvsym(file, "nvrtcCompileProgram", "libnvrtc.so.13");
-	if (!compile)
-		compile = dlvsym(file, "nvrtcCompileProgram", "libnvrtc.so.12");
-	bool own = compile && dladdr(compile, &other) && other.dli_fbase == info.dli_fbase;
-	const struct library *library = own ? library_at(compile) : NULL;
-	dlclose(file);
-	return library;
+// Returns what the real dlsym would find for a caller. A plugin also sees the libraries that it needs.
+static void *find_for(const void *caller, void *scope, const char *name) {
+	if (scope != RTLD_DEFAULT && scope != RTLD_NEXT)
+		return next_dlsym()(scope, name);
+	Dl_info info;
+	void *plugin = open_at(caller, &info); // NULL for the executable
+	void *function = scope == RTLD_DEFAULT || !plugin ? next_dlsym()(RTLD_DEFAULT, name) : NULL;
+	if (plugin) {
+		function = function ? function : next_dlsym()(plugin, name);
+		dlclose(plugin);
+	}
+	return function;
 }
 
 // Returns the wrapper for what dlsym would find, or NULL if there is none.
-__attribute__((noinline)) static void *find_wrapper(void *scope, const char *name) {
+__attribute__((noinline)) static void *find_wrapper(const void *caller, void *scope, const char *name) {
 	for (const struct row *row = rows; row < rows + sizeof rows / sizeof *rows; row++) {
 		if (strcmp(row->name, name) != 0)
 			continue;
-		const struct library *library = library_defining(next_dlsym()(scope, name));
+		void *compile = compile_beside(find_for(caller, scope, name));
+		const struct library *library = compile ? library_at(compile) : NULL;
 		dlerror();
 		return library && library->number < SLOTS ? row->wrappers[library->number] : NULL;
 	}
@@ -215,8 +253,8 @@ __attribute__((noinline)) static void *find_wrapper(void *scope, const char *nam
 // The real dlsym goes by its return address to tell what RTLD_NEXT and RTLD_DEFAULT
 // mean. So it must be reached by a tail call, which takes -O2.
 EARLY EXPORT void *dlsym(void *scope, const char *name) {
-	bool maybe_ours = scope != RTLD_NEXT && name[0] == 'n' && name[1] == 'v' && name[2] == 'r';
-	void *wrapper = maybe_ours ? find_wrapper(scope, name) : NULL;
+	bool maybe_ours = name[0] == 'n' && name[1] == 'v' && name[2] == 'r';
+	void *wrapper = maybe_ours ? find_wrapper(__builtin_return_address(0), scope, name) : NULL;
 	return wrapper ? wrapper : next_dlsym()(scope, name);
 }
 

@@ -81,7 +81,8 @@ struct launch {
 __attribute__((no_sanitize_address)) static int become_helper(void *argument) {
 	struct launch *l = argument;
 	char *args[] = {"kernelc", "libnvrtc", NULL};
-	syscall(SYS_setsid); // a terminal's signals are for the program
+	// A terminal's signals are for the program. A new session would also get its own share of the processor.
+	syscall(SYS_setpgid, 0, 0);
 	syscall(SYS_dup3, l->socket, STDIN_FILENO, 0);
 	syscall(SYS_close, STDOUT_FILENO);
 	syscall(SYS_execve, l->path, args, l->env);

@@ -138,6 +138,8 @@ static const char *obstacle(const struct program *p) {
 		return "the program was compiled before";
 	if (p->has_callback)
 		return "the program has a flow callback";
+	if (p->library->intercepted)
+		return "another library defines functions of NVRTC, as a tracer does";
 	if (!library_is_on_disk(p->library))
 		return "the library was replaced or removed after it was loaded";
 	return "";

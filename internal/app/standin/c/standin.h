@@ -49,6 +49,7 @@ struct library {
 
 	char path[PATH_MAX]; // empty if the file could not be found
 	struct stat status;  // of the file, when the library was first seen
+	bool intercepted;    // another library defines one of its functions
 	int number;          // among the libraries of the process
 	const struct library *next;
 };
