@@ -1,10 +1,15 @@
 package clients
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,6 +29,28 @@ func TestTheProgramSeesNoChildAndMayCloseAnyDescriptor(t *testing.T) {
 	own, err := os.ReadFile(u.dir + "/own")
 	require.NoError(t, err)
 	assert.Empty(t, own)
+	assert.Equal(t, "compiled 1, hits 1", u.counts())
+}
+
+func TestAProgramGoesOnWhileItsResultIsStored(t *testing.T) {
+	u := newUser(t, kernelc(t))
+	var stored atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodPut {
+			http.NotFound(w, r)
+			return
+		}
+		stored.Store(assert.Eventually(t, func() bool { return os.Remove(u.dir+"/went-on") == nil }, 20*time.Second, 10*time.Millisecond))
+	}))
+	defer server.Close()
+	u.with("KERNELC_REMOTE=" + server.URL).run(calls(t, "source", simple, arch, "compile", "shell", ">went-on")...)
+	assert.True(t, stored.Load())
+}
+
+func TestHeadersThatAProgramRemovesAfterItsCompileCostNoEntry(t *testing.T) {
+	u := newUser(t, kernelc(t))
+	steps := []string{"shell", "mkdir made; echo '#define V 1' >made/v.h", "compile", "shell", "rm -r made"}
+	u.run(calls(t, slices.Concat([]string{"source", "#include <v.h>\n" + usesV, "-Imade", arch}, steps, steps)...)...)
 	assert.Equal(t, "compiled 1, hits 1", u.counts())
 }
 
@@ -51,8 +78,8 @@ func TestAKilledHelperIsReplaced(t *testing.T) {
 	u := newUser(t, kernelc(t))
 	helper := testenv.WriteScript(t, u.dir+"/helper", "echo $$ >pid; exec "+u.kernelc+` "$@"`)
 	const kill = `read pid <pid; kill -9 $pid; while [ -e /proc/$pid/fd/0 ]; do sleep 0.05; done; sleep 0.2`
-	output := u.run(append([]string{"env", "KERNELC_RUN=" + helper}, calls(t, "source", simple, arch, "compile", "shell", kill, "compile")...)...)
-	assert.Equal(t, 2, strings.Count(output, "compile: 0\n"))
+	output := u.run(append([]string{"env", "KERNELC_RUN=" + helper}, calls(t, "source", simple, arch, "compile", "compile", "shell", kill, "compile")...)...)
+	assert.Equal(t, 3, strings.Count(output, "compile: 0\n"))
 	assert.Equal(t, "compiled 0, hits 1", u.counts(), "the first one's counts are lost with it")
 }
 

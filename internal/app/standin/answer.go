@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/app/notes"
 	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 )
@@ -28,12 +29,30 @@ type server struct {
 	warning  sync.Once
 }
 
-func (s *server) answer(ctx context.Context, data []byte) *reply {
+// answer calls send once. After that it may go on to store what was compiled, even if ctx ends.
+func (s *server) answer(ctx context.Context, data []byte, send func(*reply)) {
 	r, err := decodeRequest(data)
 	if err != nil {
-		return s.passOn(ctx, "a program", notes.Fault, err)
+		send(s.passOn(ctx, "a program", notes.Fault, err))
+		return
 	}
-	name := cmp.Or(r.name, nvrtccall.DefaultName)
+	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	detach := context.AfterFunc(ctx, cancel)
+	defer detach()
+
+	var once sync.Once
+	final := s.compile(nvrtccall.WithEarly(work, func(out *cuda.Output) {
+		if early, err := r.serve(out.Image, out.Symbols); err == nil {
+			detach()
+			once.Do(func() { send(early) })
+		}
+	}), r)
+	once.Do(func() { send(final) })
+}
+
+func (s *server) compile(ctx context.Context, r *request) *reply {
+	name := r.programName()
 	if variable := nvrtccall.Variable(r.env); variable != "" {
 		return s.passOn(ctx, name, notes.Variable, fmt.Errorf("the variable %s is set", variable))
 	}
@@ -50,18 +69,28 @@ func (s *server) answer(ctx context.Context, data []byte) *reply {
 	if err != nil {
 		return s.passOn(ctx, name, notes.ReasonOf(err), err)
 	}
-	outputs, err := nvrtccall.Decode(artifact.Image)
+	answer, err := r.serve(artifact.Image, artifact.Symbols)
 	if err != nil {
 		return s.passOn(ctx, name, notes.Fault, err)
 	}
 	s.log.Info("served", "name", name, "origin", artifact.Origin)
+	return answer
+}
 
-	answer := &reply{verdict: served, results: map[string][]byte{logKind: []byte(outputs.LogFor(name))}, lowered: map[string][]byte{}}
+func (r *request) programName() string { return cmp.Or(r.name, nvrtccall.DefaultName) }
+
+// serve returns the reply that holds a call's encoded outputs and its lowered names.
+func (r *request) serve(image []byte, symbols map[string]string) (*reply, error) {
+	outputs, err := nvrtccall.Decode(image)
+	if err != nil {
+		return nil, err
+	}
+	answer := &reply{verdict: served, results: map[string][]byte{logKind: []byte(outputs.LogFor(r.programName()))}, lowered: map[string][]byte{}}
 	maps.Copy(answer.results, outputs.Images)
-	for expression, symbol := range artifact.Symbols {
+	for expression, symbol := range symbols {
 		answer.lowered[expression] = []byte(symbol + "\x00")
 	}
-	return answer
+	return answer, nil
 }
 
 func (r *request) translate() (compiler.Request, error) {

@@ -94,14 +94,17 @@ func (s *server) converse(ctx context.Context, socket *os.File) {
 	if err != nil {
 		return
 	}
-	answer := make(chan *reply)
-	go func() { answer <- s.answer(ctx, data) }()
+	replies := make(chan *reply)
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	answering.Go(func() { s.answer(ctx, data, func(r *reply) { replies <- r }) })
 	for ticks := time.Tick(pulse); ; {
 		select {
 		case <-ticks:
 			_, _ = socket.Write([]byte{0})
-		case r := <-answer:
+		case r := <-replies:
 			_, _ = socket.Write(r.encode())
+			_ = socket.Close() // which ends the reply
 			return
 		}
 	}

@@ -97,6 +97,7 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 		return nil, err
 	}
 
+	installed := c.deliverEarly(&out.Output)
 	after := c.dependencies(&out.Output)
 	if r.Entry, err = c.newEntry(after, out); err != nil || ctx.Err() != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
@@ -105,7 +106,7 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 	if c.keys != nil && out.Includes != nil {
 		r.Aliases = c.keys.of(r.Log)
 	}
-	reason, why := whyNotStored(q, before, after)
+	reason, why := whyNotStored(q, before, after, installed)
 	r.Why = cmp.Or(why, q.unlisted(), after.Incomplete)
 	if reason != "" {
 		r.Aliases = nil
@@ -158,8 +159,8 @@ func (b *Builder) overdue(what string) error {
 	return errs.OfKind(errs.ErrTimeout, fmt.Errorf("%s after %v, the limit that KERNELC_TIMEOUT sets", what, b.Patience.Limit))
 }
 
-func whyNotStored(q *Query, before, after *inputs.Scan) (entry.Reason, string) {
-	switch err := cmp.Or(after.Since(before), after.Unchanged()); {
+func whyNotStored(q *Query, before, after *inputs.Scan, installed *inputs.Installed) (entry.Reason, string) {
+	switch err := cmp.Or(after.Since(before), after.Unchanged(), installed.Unchanged()); {
 	case errors.Is(err, inputs.ErrEdited):
 		return entry.Edited, err.Error()
 	case err != nil:

@@ -24,6 +24,20 @@ func (b *Builder) storedCall(ctx context.Context, p *plan.Plan) (*Query, error) 
 	return q, nil
 }
 
+// deliverEarly lets the program that made a call go on, unless it is likely to change the files that
+// are yet to be scanned. It returns their status from before that, or nil if the program has to wait.
+func (c *compile) deliverEarly(out *cuda.Output) *inputs.Installed {
+	deliver := nvrtccall.Early(c.ctx)
+	if deliver == nil {
+		return nil
+	}
+	files := c.Tracker.Installed(&c.q.Job, out.Tried)
+	if files != nil {
+		deliver(out)
+	}
+	return files
+}
+
 // scanCall finds the dependencies of a call.
 func (c *compile) scanCall(out *cuda.Output) *inputs.Scan {
 	job := &c.q.Job

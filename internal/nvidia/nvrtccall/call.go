@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/kernelc/kernelc/cuda"
@@ -72,7 +71,18 @@ const (
 		--brief-diagnostics -brief-diag --split-compile -split-compile --warning-as-error -Werror`
 )
 
-func listed(name, list string) bool { return slices.Contains(strings.Fields(list), name) }
+// listed runs several times for each option of each hit, and so allocates nothing.
+func listed(name, list string) bool {
+	if !strings.Contains(list, name) {
+		return false
+	}
+	for word := range strings.FieldsSeq(list) {
+		if word == name {
+			return true
+		}
+	}
+	return false
+}
 
 // Parse reads a call's options as NVRTC does, which is not as nvcc does: a comma splits no value.
 func Parse(words []string) (*Options, error) {
