@@ -1,8 +1,9 @@
-"""Measure the programs of programs.py on a GPU, with `kernelc run` and without.
+"""Measure the programs of programs.py and extension.py on a GPU, with `kernelc run` and without.
 
     python bench/clients/measure.py DIR [PROGRAM...]
 
-DIR holds kernelc and kernelcd. MPIRUN replaces the launcher, and may hold its options.
+DIR holds kernelc and kernelcd. A PROGRAM is cupy, jiterator, cuda.core or load_inline,
+which are the default, or deepgemm. MPIRUN replaces the launcher, and may hold its options.
 A pretend node is a home and a temporary directory, so every cache is that node's own.
 The run fails if any numbers differ, or if a kernel is compiled twice.
 """
@@ -10,6 +11,7 @@ The run fails if any numbers differ, or if a kernel is compiled twice.
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,9 +20,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from programs import PROGRAMS
-
 NODES, RANKS_PER_NODE = 2, 4
+DEFAULT = ["cupy", "jiterator", "cuda.core", "load_inline"]
+
+
+class Failure(Exception):
+    """A check did not hold."""
 
 
 @dataclass
@@ -90,17 +95,45 @@ def measure(name: str, binaries: Path, scratch: str) -> None:
           f"{cold.whole / warm.whole:.1f})", flush=True)  # fmt: skip
 
     if any(other.digests != cold.digests for other in (plain, once, recorded, warm)):
-        sys.exit(f"FAIL: the numbers of {name} differ")
+        raise Failure("the numbers differ")
     if compiles(kernelc, nodes) != kernels:
-        sys.exit(f"FAIL: the job did not compile each of {name}'s {kernels} kernels once")
+        raise Failure(f"the job did not compile each of its {kernels} kernels once")
+
+
+def measure_extension(binaries: Path, scratch: str) -> None:
+    kernelc, node, build = str(binaries / "kernelc"), new_node(scratch), Path(scratch, "extension")
+
+    def built(*prefix: str) -> Run:
+        shutil.rmtree(build, ignore_errors=True)
+        build.mkdir()
+        return run([*node, *prefix, sys.executable, str(Path(__file__).with_name("extension.py")), str(build)])
+
+    plain, cold, again = built(), built(kernelc, "run"), built(kernelc, "run")
+    print(f"load_inline: built again in an emptied directory, nvcc's step took {again.work:.2f} s against {plain.work:.1f} s: "
+          f"{plain.work / again.work:.0f} times as fast (the whole command, {again.whole:.1f} s against {plain.whole:.1f} s; "
+          f"nvcc's step in the first build, {cold.work / plain.work:.2f} of the time)", flush=True)  # fmt: skip
+
+    if not plain.digests == cold.digests == again.digests:
+        raise Failure("the numbers or the machine code differ")
+    if compiles(kernelc, [node]) != 1:
+        raise Failure("the extension was not compiled once")
 
 
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[2:] or PROGRAMS:
-            measure(name, Path(sys.argv[1]).resolve(), scratch)
+    binaries, failures = Path(sys.argv[1]).resolve(), []
+    for name in sys.argv[2:] or DEFAULT:
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                if name == "load_inline":
+                    measure_extension(binaries, scratch)
+                else:
+                    measure(name, binaries, scratch)
+        except (Failure, subprocess.SubprocessError) as cause:
+            failures.append(f"FAIL: {name}: {cause}")
+    if failures:
+        sys.exit("\n".join(failures))
     print("PASS: the same numbers in every run, and each kernel compiled once")
 
 

@@ -1,6 +1,6 @@
-"""Three ordinary GPU programs that know nothing of kernelc.
+"""Ordinary GPU programs that know nothing of kernelc.
 
-    python programs.py cupy|jiterator|cuda.core
+    python programs.py cupy|jiterator|cuda.core|deepgemm
 
 Each prints one line of JSON: a digest of all its numbers, and the seconds from
 when its GPU was ready until it had them.
@@ -95,7 +95,23 @@ def with_cuda_core() -> Iterator[bytes]:
             yield x.get().tobytes()
 
 
-PROGRAMS = {"cupy": with_cupy, "jiterator": with_jiterator, "cuda.core": with_cuda_core}
+def with_deepgemm() -> Iterator[bytes]:
+    import deep_gemm
+    import torch
+
+    torch.manual_seed(0)
+    a, b = (torch.randn(rows, 1024, dtype=torch.bfloat16, device="cuda") for rows in (512, 2048))
+    right = a.float() @ b.float().T
+    torch.cuda.synchronize()
+    yield b""
+    for n in (256, 512, 1024, 2048):  # each has a kernel of its own
+        product = torch.empty(len(a), n, dtype=torch.bfloat16, device="cuda")
+        deep_gemm.bf16_gemm_nt(a, b[:n], product)
+        torch.testing.assert_close(product.float(), right[:, :n], rtol=0.02, atol=0.05)
+        yield product.float().cpu().numpy().tobytes()
+
+
+PROGRAMS = {"cupy": with_cupy, "jiterator": with_jiterator, "cuda.core": with_cuda_core, "deepgemm": with_deepgemm}
 
 
 def main() -> None:

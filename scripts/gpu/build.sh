@@ -6,8 +6,9 @@ dir=${1:?usage: $0 DIR}
 mkdir -p "$dir"
 CGO_CFLAGS='-O2 -Wno-deprecated-declarations' go build -ldflags='-s -w' -o "$dir/" ./cmd/kernelc
 export CGO_ENABLED=0
+go run ./scripts/standin "$dir" "$(go env GOARCH)" gcc
 go test -c -ldflags='-s -w' -o "$dir/" ./launch ./gpuarray ./gpujob ./gpumpi ./tune
-go build -ldflags='-s -w' -o "$dir/" ./bench/algorithms ./bench/gpu ./bench/gpumpi/... ./bench/tune ./examples/...
+go build -ldflags='-s -w' -o "$dir/" ./cmd/kernelcd ./bench/algorithms ./bench/gpu ./bench/gpumpi/... ./bench/tune ./examples/...
 
 mpi=$(realpath .tools/openmpi5)
 cuda=$(echo .tools/cuda13/targets/*)
