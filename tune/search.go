@@ -31,8 +31,8 @@ type Bench struct {
 	// every launch and at the end, from copies that take as much device memory again.
 	Inputs  []launch.Buffer
 	Outputs []Output
-	// Reference is a variant whose outputs are right. It may lie outside the space, and
-	// what it leaves unsaid is as in the first variant of the space.
+	// Reference is a variant whose outputs are right. Its defines are those of the space, with
+	// any values, and what it leaves unsaid is as in the first variant of the space.
 	Reference *Variant
 	// ReferenceFunc, in place of Reference, leaves the right content in the outputs.
 	ReferenceFunc func(context.Context) error
@@ -125,6 +125,7 @@ func (t *Tuner) search(ctx context.Context, team search.Team, b *Bench) (*Choice
 	}
 	if b.Reference != nil {
 		task.Reference = new(b.Reference.stored())
+		task.Err = cmp.Or(task.Err, errs.Invalid(t.set.CheckReference(task.Reference)))
 	}
 	if b.Progress != nil {
 		task.Progress = func(p search.Progress) { b.Progress(trialOf(p.Latest)) }

@@ -341,17 +341,20 @@ func TestMistakesAreErrorsBeforeAnythingCompiles(t *testing.T) {
 	t.Parallel()
 	p := newProgram(t)
 	for want, spoil := range map[string]func(*tune.Space, *tune.Bench){
-		"has no name":                 func(s *tune.Space, _ *tune.Bench) { s.Kernels = nil },
-		"U has no values":             func(s *tune.Space, _ *tune.Bench) { s.Defines["U"] = nil },
-		"V is defined twice":          func(s *tune.Space, _ *tune.Bench) { s.Request.Defines = []string{"V=1"} },
-		"only cubins":                 func(s *tune.Space, _ *tune.Bench) { s.Request.Emit = compiler.PTX },
-		"unknown name M":              func(s *tune.Space, _ *tune.Bench) { s.Where = []string{"M > 1"} },
-		"holds for no variant":        func(_ *tune.Space, b *tune.Bench) { b.Problem["N"] = 0 },
-		"cannot be negative":          func(_ *tune.Space, b *tune.Bench) { b.Problem["N"] = -1 },
-		"both a size":                 func(_ *tune.Space, b *tune.Bench) { b.Problem["V"] = 1 },
-		"needs Shape and Launch":      func(_ *tune.Space, b *tune.Bench) { b.Launch = nil },
-		"needs an output":             func(_ *tune.Space, b *tune.Bench) { b.Outputs = nil },
-		"either Reference":            func(_ *tune.Space, b *tune.Bench) { b.ReferenceFunc = nil },
+		"has no name":            func(s *tune.Space, _ *tune.Bench) { s.Kernels = nil },
+		"U has no values":        func(s *tune.Space, _ *tune.Bench) { s.Defines["U"] = nil },
+		"V is defined twice":     func(s *tune.Space, _ *tune.Bench) { s.Request.Defines = []string{"V=1"} },
+		"only cubins":            func(s *tune.Space, _ *tune.Bench) { s.Request.Emit = compiler.PTX },
+		"unknown name M":         func(s *tune.Space, _ *tune.Bench) { s.Where = []string{"M > 1"} },
+		"holds for no variant":   func(_ *tune.Space, b *tune.Bench) { b.Problem["N"] = 0 },
+		"cannot be negative":     func(_ *tune.Space, b *tune.Bench) { b.Problem["N"] = -1 },
+		"both a size":            func(_ *tune.Space, b *tune.Bench) { b.Problem["V"] = 1 },
+		"needs Shape and Launch": func(_ *tune.Space, b *tune.Bench) { b.Launch = nil },
+		"needs an output":        func(_ *tune.Space, b *tune.Bench) { b.Outputs = nil },
+		"either Reference":       func(_ *tune.Space, b *tune.Bench) { b.ReferenceFunc = nil },
+		"the reference sets W": func(_ *tune.Space, b *tune.Bench) {
+			b.ReferenceFunc, b.Reference = nil, &tune.Variant{Defines: map[string]string{"W": "1"}}
+		},
 		"output 0: set its Type":      func(_ *tune.Space, b *tune.Bench) { b.Outputs[0].Type = "" },
 		"input 0: it is nil":          func(_ *tune.Space, b *tune.Bench) { b.Inputs[0] = nil },
 		"its tolerance cannot be neg": func(_ *tune.Space, b *tune.Bench) { b.Outputs[0].Tolerance = &tune.Tolerance{Relative: -1} },

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"math"
@@ -38,6 +39,7 @@ type tuneSection struct {
 	// reference is nil if the outputs are checked against files.
 	reference      *record.Variant
 	referenceShape shapeSection
+	referenceLine  int
 	tolerance      *measure.Tolerance
 	warmL2         bool
 	timeout        time.Duration
@@ -101,6 +103,7 @@ func (r *reader) tune(dir string) *tuneSection {
 		}
 	}
 	t.reference, t.referenceShape = in.reference(t.shape)
+	t.referenceLine = cmp.Or(in.values["reference"], n).Line
 	in.check(t, dir)
 	return t
 }
@@ -285,7 +288,7 @@ func (k *kernel) set(arch string) (*variant.Set, error) {
 	if len(set.Kernels) == 0 {
 		return nil, document.Errorf(k.tune.line, "tune needs the key kernel, with the name of the kernel to launch")
 	}
-	return set, atLine(k.tune.line, set.Check())
+	return set, cmp.Or(atLine(k.tune.line, set.Check()), atLine(k.tune.referenceLine, set.CheckReference(k.tune.reference)))
 }
 
 // atLine blames a line for an error that names none.

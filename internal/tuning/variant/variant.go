@@ -113,6 +113,24 @@ func (s *Set) Check() error {
 	return nil
 }
 
+// CheckReference refuses a reference, if there is one, with a define that is not in the lists.
+// That is mostly a misspelt one, and the reference would then be just the first variant.
+func (s *Set) CheckReference(reference *record.Variant) error {
+	if reference == nil {
+		return nil
+	}
+	var names []string
+	for _, d := range s.Defines {
+		names = append(names, d.Name)
+	}
+	for _, define := range reference.Defines {
+		if name, _ := Split(define); !slices.Contains(names, name) {
+			return fmt.Errorf("the reference sets %s, but the kernel's defines are %q; correct the name, or add it there with the value for the other variants", name, names)
+		}
+	}
+	return nil
+}
+
 // A Space is a Set for one problem. Its axes are the kernel, the defines, and then
 // the problem's sizes, which have one value each.
 type Space struct {
