@@ -102,7 +102,7 @@ func (s *session) explainTuning(ctx context.Context, tunables []*manifest.Tunabl
 	if err != nil {
 		return err
 	}
-	list, err := tuningsOf(tunables, gpu, new(tuneFlags))
+	list, err := s.tuningsOf(ctx, tunables, gpu, new(tuneFlags))
 	if err != nil {
 		return err
 	}

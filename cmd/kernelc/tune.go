@@ -14,6 +14,7 @@ import (
 	"github.com/kernelc/kernelc/internal/app/manifest"
 	"github.com/kernelc/kernelc/internal/base/errs"
 	"github.com/kernelc/kernelc/internal/base/stall"
+	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/nvidia/nvml"
 	"github.com/kernelc/kernelc/internal/tuning/isolated"
 	"github.com/kernelc/kernelc/internal/tuning/record"
@@ -93,7 +94,8 @@ type tuning struct {
 }
 
 // tuningsOf returns one for each kernel and problem, or with --problem, for each kernel.
-func tuningsOf(tunables []*manifest.Tunable, gpu record.Target, f *tuneFlags) (list []*tuning, _ error) {
+func (s *session) tuningsOf(ctx context.Context, tunables []*manifest.Tunable, gpu record.Target, f *tuneFlags) (list []*tuning, _ error) {
+	contentOf := func(path string) (wire.Digest, error) { return record.InternalsOf(s.compiler).FileSum(ctx, path) }
 	for _, tunable := range tunables {
 		problems := tunable.Problems()
 		if f.problem != nil {
@@ -111,7 +113,7 @@ func tuningsOf(tunables []*manifest.Tunable, gpu record.Target, f *tuneFlags) (l
 				base.Arch = gpu.Arch
 			}
 			t := &tuning{Tuning: described, Question: search.Question{Space: described.Space, Target: gpu, Budget: f.budget}}
-			if t.Question.Setup, err = described.Setup(); err == nil && f.problem == nil {
+			if t.Question.Setup, err = described.Setup(contentOf); err == nil && f.problem == nil {
 				t.recipe, err = described.Recipe()
 			}
 			if err != nil {
@@ -148,7 +150,7 @@ func (s *session) tune(ctx context.Context, tunables []*manifest.Tunable, f *tun
 	}
 	var list []*tuning
 	if s.failure == nil {
-		list, s.failure = tuningsOf(tunables, gpu, f)
+		list, s.failure = s.tuningsOf(ctx, tunables, gpu, f)
 	}
 	for _, t := range list {
 		if s.failure == nil {
@@ -174,7 +176,7 @@ func (s *session) ownGPU() (record.Target, string, error) {
 
 // recall returns the stored results, if there is one for each kernel and problem.
 func (s *session) recall(ctx context.Context, tunables []*manifest.Tunable, gpu record.Target, f *tuneFlags) (results []tuned, _ error) {
-	list, err := tuningsOf(tunables, gpu, f)
+	list, err := s.tuningsOf(ctx, tunables, gpu, f)
 	if err != nil {
 		return nil, err
 	}

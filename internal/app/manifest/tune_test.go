@@ -2,7 +2,9 @@ package manifest
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -52,7 +54,10 @@ func prepare(t *testing.T, text, elements string) (*Tuning, wire.Digest, error) 
 	if err != nil {
 		return nil, wire.Digest{}, err
 	}
-	digest, setupErr := tuning.Setup()
+	digest, setupErr := tuning.Setup(func(path string) (wire.Digest, error) {
+		data, err := os.ReadFile(path)
+		return sha256.Sum256(data), err
+	})
 	_, err = tuning.Recipe()
 	return tuning, digest, cmp.Or(setupErr, err, tuning.Check())
 }
@@ -120,6 +125,7 @@ func TestAMistakeInATuneSectionNamesFileAndLine(t *testing.T) {
 		{"check: y", "check: t", "m.yaml:15: check: no argument that is a buffer is called t"},
 		{"check: y", "check: {y: x.npy}", "m.yaml:16: check names files"},
 		{"reference: {kernel: plain, block: 1}", "l2: cold", "m.yaml:15: there is nothing to check the outputs against"},
+		{"kernel: plain", "defines: {TT: 1}", `m.yaml:16: the reference sets TT, but the kernel's defines are ["T"]`},
 		{"check: y", "check: y\n      tolerance: -1", "m.yaml:16: tolerance is"},
 		{"check: y", "check: y\n      timeout: 5", "m.yaml:16: timeout is"},
 	} {

@@ -151,7 +151,7 @@ func (t *Tuning) Recipe() (isolated.Recipe, error) {
 
 // Setup stands for how the variants are launched and checked. It is the same for all
 // problems, and files count by their content and not by their paths.
-func (t *Tuning) Setup() (wire.Digest, error) {
+func (t *Tuning) Setup(contentOf func(path string) (wire.Digest, error)) (wire.Digest, error) {
 	section, w := t.k.tune, wire.Labelled("tune section")
 	w.Strings([]string{section.tag, fmt.Sprint(section.tolerance, section.warmL2, section.timeout), cmp.Or(section.reference, new(record.Variant)).Key()})
 	text := func(src expr.Source) { w.String(src.Text) }
@@ -172,11 +172,11 @@ func (t *Tuning) Setup() (wire.Digest, error) {
 			if file.Text == "" {
 				continue
 			}
-			sum, err := isolated.Checksum(file.Text)
+			sum, err := contentOf(file.Text)
 			if err != nil {
 				return wire.Digest{}, inFile(t.path, atLine(file.Line, err))
 			}
-			w.Uint(sum)
+			w.Digest(sum)
 		}
 	}
 	return w.Sum(), nil

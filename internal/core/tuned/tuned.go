@@ -83,3 +83,8 @@ func (c *Core[Request]) Inputs(ctx context.Context, req Request, key cache.Key) 
 	}
 	return record.Inputs{Tracked: true, Source: sourceDigest(q.Plan), Headers: e.User.Recipe.ID, Content: e.User.Sum}
 }
+
+// FileSum implements record.Internals.
+func (c *Core[Request]) FileSum(ctx context.Context, path string) (wire.Digest, error) {
+	return c.Builder.Tracker.FileSum(ctx, path)
+}

@@ -12,8 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/kernelc/kernelc/internal/tuning/measure"
 )
 
@@ -42,18 +40,6 @@ func Inspect(path string) (Array, error) {
 		return Array{}, fmt.Errorf("%s: %w", path, err)
 	}
 	return a, nil
-}
-
-// Checksum stands for the content of a file.
-func Checksum(path string) (uint64, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return 0, err
-	}
-	defer f.Close()
-	sum := xxhash.New()
-	_, err = io.Copy(sum, f)
-	return sum.Sum64(), err
 }
 
 // readHeader follows numpy.lib.format: the magic, two bytes of version, the length of

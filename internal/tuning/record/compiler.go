@@ -51,6 +51,8 @@ type Internals[Request any] interface {
 	Subjects(ctx context.Context, req Request) ([]Subject, error)
 	// Inputs describes the artifact with a key, which has just been served for a request.
 	Inputs(ctx context.Context, req Request, key cache.Key) Inputs
+	// FileSum returns the digest of a file's content, which it reads only if the node does not know it.
+	FileSum(ctx context.Context, path string) (wire.Digest, error)
 }
 
 // Access is embedded in a Compiler. Its method is not exported, so it gives this
