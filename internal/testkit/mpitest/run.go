@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,6 +55,9 @@ func (r Result) String() string {
 	return fmt.Sprintf("exit status %d\nstdout:\n%s\nstderr:\n%s", r.ExitCode, r.Stdout, r.Stderr)
 }
 
+// lostRace is what Open MPI prints on a busy machine, when a child has set its own group and gone on before its parent could.
+var lostRace = regexp.MustCompile(`(?m)^\[.*\] plm:[rs]sh: Warning: setpgid\(\d+,\d+\) failed in parent .*\n`)
+
 // Run runs a command on every rank. It fails the test only if the job cannot
 // start or does not end in time.
 func (l Launcher) Run(t testing.TB, job Job, argv ...string) Result {
@@ -84,7 +88,7 @@ func (l Launcher) Run(t testing.TB, job Job, argv ...string) Result {
 	err := cmd.Run()
 	killMarked(marker)
 
-	result := Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}
+	result := Result{Stdout: stdout.String(), Stderr: lostRace.ReplaceAllString(stderr.String(), ""), ExitCode: cmd.ProcessState.ExitCode()}
 	require.NoError(t, ctx.Err(), "the job did not end within %v: %v", timeout, result)
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited && !errors.Is(err, exec.ErrWaitDelay) {
 		require.NoError(t, err)
