@@ -26,9 +26,10 @@ const head = `<!doctype html>
 :root { color-scheme: light dark; --faint: #8884; --dot: #4a7fc1; --best: #d9480f }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 74rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.4rem; margin: 2.5rem 0 0 } h2 { font-size: 1.1rem; margin: 1.8rem 0 .4rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+table { display: block; overflow-x: auto; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; border-bottom: 1px solid var(--faint); text-align: left }
 .best :is(th, td):not(:last-child) { text-align: right; white-space: nowrap }
+td:last-child { min-width: 16rem }
 .best tr:nth-child(2) { color: var(--best); font-weight: 600 }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(21rem, 100%), 1fr)); gap: 1rem }
 figure { margin: 0 } figcaption { font-weight: 600; text-align: center } summary { cursor: pointer }
