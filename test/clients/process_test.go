@@ -23,6 +23,12 @@ func TestThreadsAndForkedChildrenShareCompiles(t *testing.T) {
 	assert.Equal(t, "compiled 2, hits 14", u.counts())
 }
 
+func TestEveryGenerationOfForkedChildrenIsServed(t *testing.T) {
+	u := sanitized(t)
+	u.run(calls(t, "source", simple, arch, "compile", "fork", "compile", "fork", "compile", "fork", "compile")...)
+	assert.Equal(t, "compiled 1, hits 14", u.counts())
+}
+
 func TestTheProgramSeesNoChildAndMayCloseAnyDescriptor(t *testing.T) {
 	u := sanitized(t)
 	assert.Contains(t, u.same(calls(t, "source", simple, arch, "compile", "children", "reopen", "own", "compile")...), "children: 0, signals: 0")

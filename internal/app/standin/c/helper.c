@@ -259,6 +259,7 @@ bool ask_kernelc(const struct buffer *request, struct buffer *reply) {
 
 // A forked child that compiles gets a helper of its own.
 static void in_child(void) {
+	starts -= connected(); // the parent's has not failed
 	disconnect();
 	unlock();
 }
