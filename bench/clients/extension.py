@@ -37,7 +37,9 @@ def seconds_of_nvcc(build: Path) -> float:
 
 def main() -> None:
     build = Path(sys.argv[1])
-    module = cpp_extension.load_inline("waves", "void apply(torch::Tensor x);", SOURCE, ["apply"], build_directory=str(build))
+    module = cpp_extension.load_inline(
+        "waves", cpp_sources="void apply(torch::Tensor x);", cuda_sources=SOURCE, functions=["apply"], build_directory=str(build)
+    )
     inputs = torch.linspace(0.05, 0.95, 256)
     x = inputs.to("cuda" if torch.cuda.is_available() else "cpu", copy=True)
     module.apply(x)

@@ -11,4 +11,6 @@ scratch=$(mktemp -d) && trap 'rm -rf "$scratch"' EXIT
 mkdir "$scratch/bin"
 cp "$dir/kernelc" "$dir/kernelcd" "$scratch/bin"
 cp -R "$dir/lib" "$scratch"
+# For Open MPI in a container, where the user is root and the cores may be few.
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
 python3 bench/clients/measure.py "$scratch/bin" "$@"
