@@ -10,6 +10,7 @@ The run fails if any numbers differ, or if a kernel is compiled twice.
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -36,9 +37,13 @@ class Run:
 
 
 def timed(command: Sequence[str]) -> tuple[str, float]:
+    """Return a command's output and seconds. Its warnings are shown, but not the progress of warm."""
     start = time.perf_counter()
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=300).stdout
-    return output, time.perf_counter() - start
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    seconds = time.perf_counter() - start
+    sys.stderr.write(re.sub(r"(?m)^\[\d+/\d+\] .*: compiled\n", "", done.stderr))
+    done.check_returncode()
+    return done.stdout, seconds
 
 
 def run(command: Sequence[str]) -> Run:
