@@ -2,8 +2,11 @@ package compiler
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/kernelc/kernelc/internal/base/turns"
 	"github.com/kernelc/kernelc/internal/core/build"
@@ -14,10 +17,10 @@ import (
 // or else from the compiler. A failure is a *CompileError, a *ToolchainError or
 // the context's error, or wraps ErrInvalid, ErrNotCached or ErrTimeout.
 func (c *Compiler) Compile(ctx context.Context, req Request) (*Artifact, error) {
-	return c.compile(ctx, new(req.core()), build.Options{Limiter: c.limiter})
+	return c.compile(ctx, &request{Request: req.core()}, build.Options{Limiter: c.limiter})
 }
 
-func (c *Compiler) compile(ctx context.Context, req *plan.Request, o build.Options) (*Artifact, error) {
+func (c *Compiler) compile(ctx context.Context, req *request, o build.Options) (*Artifact, error) {
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
@@ -28,15 +31,46 @@ func (c *Compiler) compile(ctx context.Context, req *plan.Request, o build.Optio
 // took longest to compile before. It returns their results in the order of the
 // requests, and one's failure does not stop the others.
 func (c *Compiler) CompileAll(ctx context.Context, batch Batch) []Result {
-	requests, results := batch.core(), make([]Result, len(batch.Requests))
+	results := make([]Result, len(batch.Requests))
 	var reporting sync.Mutex
-	c.pipeline.builder.Each(ctx, requests, c.limiter, func(ctx context.Context, i int) {
-		artifact, err := c.compile(ctx, &requests[i], build.Options{Limiter: c.limiter, InBatch: true, Fill: batch.Fill})
-		results[i] = Result{Artifact: artifact, Err: err, Took: turns.Spent(ctx)}
+	finish := func(i int, artifact *Artifact, err error) {
+		results[i].Artifact, results[i].Err = artifact, err
 		if batch.Progress != nil {
 			reporting.Lock()
 			defer reporting.Unlock()
 			batch.Progress(i, results[i])
+		}
+	}
+
+	// Putting requests in order costs more than a hit does, so that waits for the first miss.
+	near := build.Options{NearOnly: true, Fill: batch.Fill}
+	left := make([]*request, len(results))
+	var missed atomic.Bool
+	turns.Spread(len(results), c.limiter.Width(), func(i int) {
+		req := request{Request: batch.Requests[i].core()}
+		if !missed.Load() {
+			start := time.Now()
+			artifact, err := c.compile(ctx, &req, near)
+			results[i].Took = time.Since(start)
+			if !errors.Is(err, errNotNear) {
+				finish(i, artifact, err)
+				return
+			}
+			missed.Store(true)
+		}
+		left[i] = new(req)
+	})
+	if !missed.Load() {
+		return results
+	}
+
+	all := build.Options{Limiter: c.limiter, InBatch: true, Fill: batch.Fill}
+	c.pipeline.builder.Each(ctx, batch.core(), c.limiter, func(ctx context.Context, i int) {
+		if req := left[i]; req != nil {
+			left[i] = nil // which lets go of its source
+			artifact, err := c.compile(ctx, req, all)
+			results[i].Took += turns.Spent(ctx)
+			finish(i, artifact, err)
 		}
 	})
 	return results

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -89,4 +90,38 @@ func TestABatchWithNoHistoryStartsWithWhatLooksHeavy(t *testing.T) {
 	}
 	s.open(t, t.TempDir()).CompileAll(t.Context(), batch)
 	assert.Equal(t, []string{"2.cu", "1.cu", "0.cu"}, s.order)
+}
+
+func TestABatchThatMissesHalfwayReadsAndCountsEachRequestOnce(t *testing.T) {
+	t.Parallel()
+	var recorded atomic.Int32
+	s := new(stopwatch)
+	c, err := compiler.WireUp(compiler.Config{CacheDir: t.TempDir(), Jobs: 1, Record: func(compiler.Request) error {
+		recorded.Add(1)
+		return nil
+	}}, s.Drivers, s)
+	require.NoError(t, err)
+	defer c.Close()
+
+	var batch compiler.Batch
+	for _, name := range []string{"hit.cu", "miss.cu", "late_hit.cu", "late_miss.cu"} {
+		req := compiler.Request{File: testenv.WriteFile(t, filepath.Join(t.TempDir(), name), "// "+name), Arch: arch}
+		if strings.Contains(name, "hit") {
+			compile(t, c, req)
+		}
+		batch.Requests = append(batch.Requests, req)
+	}
+	var reported []int
+	batch.Progress = func(i int, r compiler.Result) {
+		reported = append(reported, i)
+		if assert.NoError(t, r.Err) {
+			assert.Equal(t, i%2 == 1, r.Artifact.Origin == compiler.Compiled, r.Artifact.Name)
+		}
+	}
+	c.CompileAll(t.Context(), batch)
+
+	assert.ElementsMatch(t, []int{0, 1, 2, 3}, reported)
+	assert.EqualValues(t, 2+4, recorded.Load())
+	assert.Equal(t, map[compiler.Reason]int64{"new": 2 + 2}, c.Stats().Misses)
+	assert.Equal(t, map[compiler.Origin]int64{compiler.Memory: 2}, c.Stats().Hits)
 }

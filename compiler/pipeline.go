@@ -42,23 +42,33 @@ type pipeline struct {
 	warned    sync.Map // the warnings about results that were not stored
 }
 
+// A request keeps its plans for a second attempt, since a pipe can be read only once.
+type request struct {
+	plan.Request
+	plans []*plan.Plan
+}
+
+// errNotNear ends an attempt under build.Options.NearOnly.
+var errNotNear = errors.New("not in the near tiers")
+
 // compile serves one request from beginning to end. Two kinds of request are
 // answered from memory without all four steps, as package memo explains: a repeated one
 // that depends on no file, and one that a collective call has already served.
-func (p *pipeline) compile(ctx context.Context, req *plan.Request, o build.Options) (*Artifact, error) {
-	shortcut := p.memo.Shortcut(req)
+func (p *pipeline) compile(ctx context.Context, req *request, o build.Options) (_ *Artifact, err error) {
+	shortcut := p.memo.Shortcut(&req.Request)
 	if a := shortcut.Get(); a != nil && !o.Fill {
 		p.store.Count(store.Hits, store.InMemory)
 		return a, nil
 	}
-	plans, err := p.Normalise(*req, "")
-	if err != nil {
-		return nil, err
+	if req.plans == nil {
+		if req.plans, err = p.Normalise(req.Request, ""); err != nil {
+			return nil, err
+		}
 	}
-	served, found := p.memo.Granted(ctx, plans)
+	served, found := p.memo.Granted(ctx, req.plans)
 	if found.Entry != nil && !o.Fill {
 		p.store.Count(store.Hits, found.Origin)
-	} else if served, found, err = p.Serve(ctx, plans, o); err != nil {
+	} else if served, found, err = p.Serve(ctx, req.plans, o); err != nil {
 		return nil, err
 	}
 	a := newArtifact(served, found)
@@ -175,6 +185,8 @@ func (p *pipeline) serve(ctx context.Context, q *build.Query, o build.Options) (
 	near := p.store.FindNear(ctx, &q.Want)
 	if near.Entry != nil {
 		return p.hit(ctx, near, o), nil
+	} else if o.NearOnly {
+		return near, errNotNear
 	}
 
 	// The other tiers are searched under locks, so that of all who miss, one

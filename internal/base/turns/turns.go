@@ -10,6 +10,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -90,6 +91,22 @@ func Each(ctx context.Context, n, width int, do func(ctx context.Context, i int)
 		})
 	}
 	running.Wait()
+}
+
+// Spread is Each for tasks that need no place in a line.
+func Spread(n, width int, do func(i int)) {
+	var next atomic.Int64
+	work := func() {
+		for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
+			do(int(i))
+		}
+	}
+	var others sync.WaitGroup
+	for range min(n, width) - 1 {
+		others.Go(work)
+	}
+	work()
+	others.Wait()
 }
 
 // Take calls acquire once the earlier tasks have the resource or have done without

@@ -152,7 +152,7 @@ func (b *Builder) Each(ctx context.Context, requests []plan.Request, l *Limiter,
 func (h *History) estimates(ctx context.Context, requests []plan.Request, width int) []time.Duration {
 	forecast, took := h.Forecast(ctx), make([]time.Duration, len(requests))
 	var guesses sync.Map // by directory and file
-	turns.Each(ctx, len(requests), width, func(ctx context.Context, i int) {
+	turns.Spread(len(requests), width, func(i int) {
 		r := &requests[i]
 		var known bool
 		if took[i], known = forecast.Estimate(r.Likeness()); known || ctx.Err() != nil {

@@ -16,6 +16,8 @@ type Options struct {
 	Survey *inputs.Scan
 	// Fill copies a hit to the tiers behind the one that had it.
 	Fill bool
+	// NearOnly gives up at a miss in memory and the node tier, and counts none.
+	NearOnly bool
 	// NodeOnly keeps away from the tiers that nodes share. FetchOnly makes a miss an error.
 	NodeOnly, FetchOnly bool
 }
