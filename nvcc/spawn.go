@@ -59,12 +59,6 @@ func (c command) String() string { return shellquote.Join(c.args...) }
 
 // run returns an error only if the command did not start or ctx ended.
 func (c command) run(ctx context.Context) (result, error) {
-	ours, theirs, err := spawn.SocketPair()
-	if err != nil {
-		return result{}, c.cannotStart(err)
-	}
-	defer ours.Close()
-
 	var output bytes.Buffer
 	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", supervisor, "kernelc", c.scratch}, c.args...)...)
 	cmd.Dir = c.dir
@@ -76,19 +70,16 @@ func (c command) run(ctx context.Context) (result, error) {
 	if c.stdin != "" {
 		stdin, err := os.Open(c.stdin)
 		if err != nil {
-			_ = theirs.Close()
 			return result{}, scratchError(c.scratch, err)
 		}
 		defer stdin.Close()
 		cmd.Stdin = stdin
 	}
-	cmd.ExtraFiles = spawn.OnlyFile(theirs)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
 	cmd.WaitDelay = lateOutput
-	err = spawn.Start(cmd, c.cpus)
-	_ = theirs.Close()
+	socket, err := spawn.Start(cmd, c.cpus)
 	if err == nil {
+		defer socket.Close()
 		_ = cmd.Wait()   // the status comes by the socket
 		_ = cmd.Cancel() // whatever it left running
 	}
@@ -98,7 +89,7 @@ func (c command) run(ctx context.Context) (result, error) {
 	if err != nil {
 		return result{}, c.cannotStart(err)
 	}
-	return result{output.String(), readStatus(ours)}, nil
+	return result{output.String(), readStatus(socket)}, nil
 }
 
 func (c command) cannotStart(err error) error {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/notes"
+	"github.com/kernelc/kernelc/internal/base/spawn"
 )
 
 // pulse is how often the library hears that its compile goes on.
@@ -51,13 +51,8 @@ func Serve(ctx context.Context, control int, cfg compiler.Config) error {
 // letGo gives up what this process has inherited from the program: its directory, and
 // descriptors such as that of a pipe, whose reader would otherwise never see the end.
 func letGo() {
-	entries, _ := os.ReadDir("/proc/self/fd") // without /proc they stay until the program ends
-	for _, entry := range entries {
-		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > unix.Stderr {
-			if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-				_ = unix.Close(fd)
-			}
-		}
+	for _, fd := range spawn.Inheritable() {
+		_ = unix.Close(fd)
 	}
 	_ = os.Chdir("/") // requests name their own
 }

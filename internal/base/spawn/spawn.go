@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -16,37 +17,45 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// SocketPair returns the two ends of a connection to a child.
-func SocketPair() (ours, theirs *os.File, err error) {
+// Start starts cmd with a socket as its descriptor 3, and returns the other end. The
+// child leads a process group, since a terminal's signals are for its parent to act on.
+func Start(cmd *exec.Cmd, cpus []int) (*os.File, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
+		return nil, os.NewSyscallError("socketpair", err)
 	}
 	_ = unix.SetNonblock(fds[0], true) // so that ours can have a deadline
-	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
+	ours, theirs := os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket")
+	defer theirs.Close()
+
+	// The child closes each descriptor that is nil here.
+	const margin = 32 // for those that other threads open meanwhile
+	cmd.ExtraFiles = make([]*os.File, slices.Max(append(Inheritable(), 3))-2+margin)
+	cmd.ExtraFiles[0], cmd.SysProcAttr = theirs, &syscall.SysProcAttr{Setpgid: true}
+	if err := startClean(cmd, cpus); err != nil {
+		_ = ours.Close()
+		return nil, err
+	}
+	return ours, nil
 }
 
-// OnlyFile returns ExtraFiles that pass on first and close every other
-// descriptor. MPI libraries and launchers open theirs without close-on-exec.
-func OnlyFile(first *os.File) []*os.File {
-	highest := 3
-	entries, _ := os.ReadDir("/proc/self/fd") // without /proc, the margin alone
+// Inheritable returns the descriptors, beyond the standard three, that an exec would
+// leave open. MPI libraries and launchers open theirs without close-on-exec.
+func Inheritable() (fds []int) {
+	entries, _ := os.ReadDir("/proc/self/fd") // without /proc, none is known
 	for _, entry := range entries {
-		if fd, err := strconv.Atoi(entry.Name()); err == nil {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > unix.Stderr {
 			if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-				highest = max(highest, fd)
+				fds = append(fds, fd)
 			}
 		}
 	}
-	const margin = 32 // for those that other threads open meanwhile
-	files := make([]*os.File, highest-2+margin)
-	files[0] = first
-	return files
+	return fds
 }
 
-// Start starts cmd with no signal blocked or ignored, on the given CPUs if the
+// startClean starts cmd with no signal blocked or ignored, on the given CPUs if the
 // system allows. A child inherits all three from the thread that forks it.
-func Start(cmd *exec.Cmd, cpus []int) error {
+func startClean(cmd *exec.Cmd, cpus []int) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
@@ -73,7 +82,7 @@ func Start(cmd *exec.Cmd, cpus []int) error {
 	return cmd.Start()
 }
 
-// dispositions guards the process's signal dispositions while Start borrows them.
+// dispositions guards the process's signal dispositions while startClean borrows them.
 var dispositions sync.Mutex
 
 // IgnoredSignals returns the signals that this process ignores.

@@ -1,6 +1,9 @@
 package wire
 
 import (
+	"encoding/binary"
+	"errors"
+	"io"
 	"maps"
 	"slices"
 )
@@ -111,4 +114,27 @@ func Optional[T any](c *Coder, v **T, code func(*Coder, *T)) {
 		*v = new(T)
 	}
 	code(c, *v)
+}
+
+// Send writes a message to a stream: its length in 8 bytes, low byte first, and then its fields.
+func Send(w io.Writer, code func(*Coder)) error {
+	message := Encode(256, code)
+	_, err := w.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(message))), message...))
+	return err
+}
+
+// Receive reads what Send wrote.
+func Receive(r io.Reader, code func(*Coder)) error {
+	var length uint64
+	if err := binary.Read(r, binary.LittleEndian, &length); err != nil {
+		return err
+	}
+	if length > 1<<36 { // as with a program that writes text
+		return errors.New("it does not speak kernelc's protocol")
+	}
+	message := make([]byte, length)
+	if _, err := io.ReadFull(r, message); err != nil {
+		return err
+	}
+	return Decode(message, code)
 }

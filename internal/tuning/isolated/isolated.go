@@ -1,19 +1,16 @@
 // Package isolated measures candidates in a child process. One that faults or never
 // ends takes only that process with it, and the next gets a new one.
 //
-// The child is this very program, so the messages need no version. Each is its length
-// in four bytes, and then fields of package wire. The parent sends a greeting and then
-// orders, and the child answers each with a reply.
+// The child is this very program, so the messages need no version. The parent sends a
+// greeting and then orders, and the child answers each with a reply.
 package isolated
 
 import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -88,20 +85,11 @@ func (b *Bench) Measure(ctx context.Context, o measure.Order) (measure.Outcome, 
 	return r.Outcome, err
 }
 
-func (b *Bench) start(ctx context.Context) error {
-	ours, theirs, err := spawn.SocketPair()
-	if err != nil {
-		return err
-	}
-	c := &child{socket: ours}
-	c.cmd = &exec.Cmd{
-		Path: "/proc/self/exe", Args: append(os.Args[:1:1], b.Args...), Stderr: &c.output, ExtraFiles: spawn.OnlyFile(theirs), WaitDelay: time.Second,
-		// A terminal's signals are for the parent to act on.
-		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
-	}
-	err = errors.Join(spawn.Start(c.cmd, nil), theirs.Close())
-	if err != nil {
-		return errors.Join(fmt.Errorf("start the process that measures: %w", err), ours.Close())
+func (b *Bench) start(ctx context.Context) (err error) {
+	c := new(child)
+	c.cmd = &exec.Cmd{Path: "/proc/self/exe", Args: append(os.Args[:1:1], b.Args...), Stderr: &c.output, WaitDelay: time.Second}
+	if c.socket, err = spawn.Start(c.cmd, nil); err != nil {
+		return fmt.Errorf("start the process that measures: %w", err)
 	}
 	b.child = c
 	if _, err := b.ask(ctx, b.greeting, time.Time{}); err != nil || b.reference == nil {
@@ -124,8 +112,8 @@ func (b *Bench) ask(ctx context.Context, message func(*wire.Coder), deadline tim
 	c := b.child
 	_ = c.socket.SetDeadline(deadline) // a socket takes one
 	defer context.AfterFunc(ctx, func() { _ = c.socket.SetDeadline(time.Now()) })()
-	if err = send(c.socket, message); err == nil {
-		err = receive(c.socket, r.code)
+	if err = wire.Send(c.socket, message); err == nil {
+		err = wire.Receive(c.socket, r.code)
 	}
 	switch {
 	case err == nil && r.failure != "":
@@ -160,7 +148,7 @@ func (b *Bench) Close() {
 func Serve(ctx context.Context) error {
 	socket := os.NewFile(3, "socket")
 	var asked Bench
-	if err := receive(socket, asked.greeting); err != nil {
+	if err := wire.Receive(socket, asked.greeting); err != nil {
 		return fmt.Errorf("only kernelc tune may start this: %w", err)
 	}
 	bench, err := asked.open(ctx)
@@ -169,7 +157,7 @@ func Serve(ctx context.Context) error {
 			r.failure = err.Error()
 		}
 		var o measure.Order
-		if send(socket, r.code) != nil || bench == nil || receive(socket, o.Code) != nil {
+		if wire.Send(socket, r.code) != nil || bench == nil || wire.Receive(socket, o.Code) != nil {
 			return nil
 		}
 		r = new(reply)
@@ -191,22 +179,4 @@ func (b *Bench) open(ctx context.Context) (*measure.Bench, error) {
 		return nil, err
 	}
 	return measure.NewBench(setup), nil
-}
-
-func send(w io.Writer, code func(*wire.Coder)) error {
-	data := wire.Encode(256, code)
-	_, err := w.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(len(data))), data...))
-	return err
-}
-
-func receive(r io.Reader, code func(*wire.Coder)) error {
-	var length [4]byte
-	if _, err := io.ReadFull(r, length[:]); err != nil {
-		return err
-	}
-	data := make([]byte, binary.LittleEndian.Uint32(length[:]))
-	if _, err := io.ReadFull(r, data); err != nil {
-		return err
-	}
-	return wire.Decode(data, code)
 }

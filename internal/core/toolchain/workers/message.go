@@ -1,9 +1,7 @@
 package workers
 
 import (
-	"encoding/binary"
 	"errors"
-	"io"
 	"log/slog"
 	"time"
 
@@ -19,33 +17,9 @@ import (
 //
 //	conversation = greeting reply (order reply*)*
 //
-// Each message is its length in 8 bytes, low byte first, and then its fields in
-// the order of its code method. The parent sends the greeting and the orders.
+// Each message is as wire.Send writes it, with its fields in the order of its code
+// method. The parent sends the greeting and the orders.
 const protocol = "kernelc worker 1"
-
-// maxMessage only guards against a program that is no worker and writes text.
-const maxMessage = 1 << 36
-
-func send(w io.Writer, code func(*wire.Coder)) error {
-	message := wire.Encode(256, code)
-	_, err := w.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(message))), message...))
-	return err
-}
-
-func receive(r io.Reader, code func(*wire.Coder)) error {
-	var length uint64
-	if err := binary.Read(r, binary.LittleEndian, &length); err != nil {
-		return err
-	}
-	if length > maxMessage {
-		return errors.New("it does not speak " + protocol)
-	}
-	message := make([]byte, length)
-	if _, err := io.ReadFull(r, message); err != nil {
-		return err
-	}
-	return wire.Decode(message, code)
-}
 
 // A greeting tells a new worker which tool it is. The reply is final, and has an
 // error if the worker cannot be that.

@@ -51,8 +51,8 @@ func fill(v reflect.Value, serial *int) {
 
 func pass(t *testing.T, from, to func(*wire.Coder)) {
 	var socket bytes.Buffer
-	require.NoError(t, send(&socket, from))
-	require.NoError(t, receive(&socket, to))
+	require.NoError(t, wire.Send(&socket, from))
+	require.NoError(t, wire.Receive(&socket, to))
 }
 
 func TestAnOrderCarriesTheWholeJob(t *testing.T) {
@@ -79,5 +79,5 @@ func TestAReplyCarriesTheWholeResult(t *testing.T) {
 }
 
 func TestTextIsNoMessage(t *testing.T) {
-	assert.ErrorContains(t, receive(strings.NewReader("Usage: kernelc COMMAND"), new(reply).code), "does not speak")
+	assert.ErrorContains(t, wire.Receive(strings.NewReader("Usage: kernelc COMMAND"), new(reply).code), "does not speak")
 }

@@ -47,25 +47,13 @@ const self = "/proc/self/exe"
 var errUnfit = errors.New("cannot be a worker")
 
 // start starts a program as a worker on cpus, and waits until it is ready.
-func start(ctx context.Context, program string, g *greeting, cpus []int, log *slog.Logger) (*process, error) {
-	ours, theirs, err := spawn.SocketPair()
-	if err != nil {
-		return nil, err
-	}
-	p := &process{socket: ours, log: log, ended: make(chan struct{})}
-	p.cmd = &exec.Cmd{
-		Path: program, Args: []string{program}, Env: environment(), Stderr: &p.output, WaitDelay: exitWait / 2,
-		ExtraFiles: spawn.OnlyFile(theirs),
-		// A terminal's signals are for the parent to act on.
-		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
-	}
+func start(ctx context.Context, program string, g *greeting, cpus []int, log *slog.Logger) (_ *process, err error) {
+	p := &process{log: log, ended: make(chan struct{})}
+	p.cmd = &exec.Cmd{Path: program, Args: []string{program}, Env: environment(), Stderr: &p.output, WaitDelay: exitWait / 2}
 	if program == self { // its name may choose what it does
 		p.cmd.Args[0] = os.Args[0]
 	}
-	err = spawn.Start(p.cmd, cpus)
-	_ = theirs.Close()
-	if err != nil {
-		_ = ours.Close()
+	if p.socket, err = spawn.Start(p.cmd, cpus); err != nil {
 		return nil, err
 	}
 	go func() {
@@ -125,9 +113,9 @@ func (p *process) ask(ctx context.Context, message func(*wire.Coder), foresee fu
 	stop := context.AfterFunc(ctx, func() { _ = p.socket.SetDeadline(time.Now()) })
 	defer stop()
 	d := new(death)
-	for err := send(p.socket, message); err == nil; {
+	for err := wire.Send(p.socket, message); err == nil; {
 		r := new(reply)
-		switch err = receive(p.socket, r.code); {
+		switch err = wire.Receive(p.socket, r.code); {
 		case err != nil:
 		case r.final && stop():
 			p.output.take()

@@ -52,7 +52,7 @@ type server struct {
 
 func (s *server) serve(factory Factory) error {
 	var g greeting
-	if err := receive(s.parent, g.code); err != nil {
+	if err := wire.Receive(s.parent, g.code); err != nil {
 		return err
 	}
 	log := slog.New(&forwarder{server: s, verbose: g.verbose})
@@ -75,7 +75,7 @@ func (s *server) serve(factory Factory) error {
 	// parent does, however that happens and whatever the compiler is doing.
 	for {
 		var o order
-		if receive(s.parent, o.code) != nil {
+		if wire.Receive(s.parent, o.code) != nil {
 			return nil //nolint:nilerr // that is how a worker is dismissed
 		}
 		s.reply(new(reply))
@@ -96,7 +96,7 @@ func (s *server) serve(factory Factory) error {
 func (s *server) reply(r *reply) {
 	s.sending.Lock()
 	defer s.sending.Unlock()
-	_ = send(s.parent, r.code) // if the parent has gone, serve notices
+	_ = wire.Send(s.parent, r.code) // if the parent has gone, serve notices
 }
 
 // release returns the version of kernelc that this program was built with, or ""
