@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
 
@@ -70,6 +72,19 @@ func hit(ctx context.Context, c *compiler.Compiler, request compiler.Request, wa
 	}
 }
 
+// batchHit is the work of a batch that repeats a request, which must be in memory.
+func batchHit(ctx context.Context, c *compiler.Compiler, request compiler.Request, size int) func() error {
+	batch := compiler.Batch{Requests: slices.Repeat([]compiler.Request{request}, size)}
+	return func() error {
+		for _, r := range c.CompileAll(ctx, batch) {
+			if r.Err != nil || r.Artifact.Origin != compiler.Memory {
+				return errors.Join(errors.New("a batch had no hit in memory"), r.Err)
+			}
+		}
+		return nil
+	}
+}
+
 func (l *lab) request(name string) (compiler.Request, error) {
 	source, err := os.ReadFile(l.testdata(name))
 	return compiler.Request{Source: string(source), Arch: arch}, err
@@ -116,6 +131,13 @@ func libraryHits(ctx context.Context, l *lab) error {
 			row{"Memory hit, " + c.kind, "SHA-256 of the source", medians[2], medians[3], target{factor: 3, slack: time.Microsecond}})
 
 		if c.kind == "CUB" {
+			const size = 256
+			medians, err = race(l.rounds(201), repeated(1, batchHit(ctx, memory, request, size)), repeated(size, hit(ctx, memory, request, compiler.Memory)))
+			if err != nil {
+				return err
+			}
+			l.add(row{"Memory hit in a batch of 256, CUB", "a call of its own", medians[0] / size, medians[1], atMost(2)})
+
 			pycuda, stop, err := pycudaHit(ctx, l, l.testdata(c.file))
 			if err != nil {
 				return err

@@ -15,6 +15,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"math/bits"
 )
 
 // Digest is a SHA-256 sum.
@@ -34,8 +35,23 @@ func Labelled(label string) Writer {
 	return w
 }
 
+// extend adds n bytes and returns them. Unlike append through a pointer, it lets the
+// Writer stay on its owner's stack, which saves a hit several allocations.
+func (w *Writer) extend(n int) []byte {
+	end := len(*w)
+	if end+n > cap(*w) {
+		larger := make(Writer, end, max(end+n, 2*cap(*w)))
+		copy(larger, *w)
+		*w = larger
+	}
+	*w = (*w)[:end+n]
+	return (*w)[end:]
+}
+
 // Uint appends a number.
-func (w *Writer) Uint(n uint64) { *w = binary.AppendUvarint(*w, n) }
+func (w *Writer) Uint(n uint64) {
+	binary.PutUvarint(w.extend((bits.Len64(n|1)+6)/7), n) // seven bits to a byte
+}
 
 // Int appends a count or a size.
 func (w *Writer) Int(n int) { w.Uint(uint64(n)) }
@@ -50,16 +66,16 @@ func (w *Writer) Bool(b bool) {
 }
 
 // Bytes appends bytes and their length.
-func (w *Writer) Bytes(b []byte) { w.Int(len(b)); *w = append(*w, b...) }
+func (w *Writer) Bytes(b []byte) { w.Int(len(b)); copy(w.extend(len(b)), b) }
 
 // String appends text and its length.
-func (w *Writer) String(s string) { w.Int(len(s)); *w = append(*w, s...) }
+func (w *Writer) String(s string) { w.Int(len(s)); copy(w.extend(len(s)), s) }
 
 // Strings appends a list of texts.
 func (w *Writer) Strings(list []string) { List(w, list, w.String) }
 
 // Digest appends a digest.
-func (w *Writer) Digest(d Digest) { *w = append(*w, d[:]...) }
+func (w *Writer) Digest(d Digest) { copy(w.extend(len(d)), d[:]) }
 
 // Sum returns the digest of all that was appended.
 func (w *Writer) Sum() Digest { return sha256.Sum256(*w) }

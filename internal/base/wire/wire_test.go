@@ -2,6 +2,7 @@ package wire_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -66,4 +67,16 @@ func TestOnlyLongDataIsCompressed(t *testing.T) {
 		assert.Len(t, data, size)
 		assert.ErrorIs(t, wire.DecodePacked(packed[:len(packed)/2], code), wire.ErrMalformed)
 	}
+}
+
+func TestAWriterGrowsAndItsNumbersAreVarints(t *testing.T) {
+	var w wire.Writer
+	var want []byte
+	for shift := range 65 {
+		for _, n := range []uint64{1<<shift - 1, 1 << shift} {
+			w.Uint(n)
+			want = binary.AppendUvarint(want, n)
+		}
+	}
+	assert.Equal(t, want, []byte(w))
 }

@@ -2,11 +2,13 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
+	"syscall"
 
 	"github.com/dustin/go-humanize"
 
@@ -57,10 +59,15 @@ func tooLarge(name string) error {
 // readFile reads a file that a user named, up to MaxSourceSize.
 func readFile(dir, name string) (text []byte, regular bool, err error) {
 	name = paths.Join(dir, name)
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, false, err
+	// os.Open would offer the file to its poller, which takes a sixth of a hit's time.
+	fd, err := syscall.Open(name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	for errors.Is(err, syscall.EINTR) {
+		fd, err = syscall.Open(name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	}
+	if err != nil {
+		return nil, false, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	f := os.NewFile(uintptr(fd), name)
 	defer f.Close()
 	return readLimited(f, name)
 }
