@@ -30,6 +30,7 @@ type errand struct {
 	CacheDir, SharedDir, NVCC, NVRTC string
 	Requests                         []compiler.Request
 	MaxFileSize                      uint64
+	Jobs                             int
 }
 
 // An errandResult is what became of one of its requests.
@@ -58,7 +59,7 @@ func runErrand(t *testing.T) {
 		require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: e.MaxFileSize, Max: e.MaxFileSize}))
 	}
 	c := open(t, compiler.Config{
-		CacheDir: e.CacheDir, SharedDir: e.SharedDir, NVCC: e.NVCC, NVRTC: e.NVRTC, Logger: warningsTo(os.Stderr),
+		CacheDir: e.CacheDir, SharedDir: e.SharedDir, NVCC: e.NVCC, NVRTC: e.NVRTC, Jobs: e.Jobs, Logger: warningsTo(os.Stderr),
 	})
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	var results []errandResult
@@ -239,6 +240,7 @@ func TestACacheThatRefusesWritesCostsOneWarningAndNoCompile(t *testing.T) {
 	cfg := newConfig(t)
 	e := errandFor(cfg, storeRequest(compiler.NVRTC, 1), storeRequest(compiler.NVRTC, 2))
 	e.MaxFileSize = 1000 // As a quota does, this lets the start of each entry through.
+	e.Jobs = 1           // On a busy machine, two at once would earn a warning about workers.
 	r := e.start(t)
 	assert.Len(t, release(t, r), 2)
 	assert.Equal(t, 1, strings.Count(r.log.String(), "level=WARN"), r.log.String())
