@@ -13,7 +13,7 @@ func TestALargeFileIsReadOnceForANodeUntilItChanges(t *testing.T) {
 	isRead := func(tracker *Tracker, content string) bool {
 		sum, err := tracker.FileSum(t.Context(), w.path("x.npy"))
 		require.NoError(t, err)
-		assert.Equal(t, sha256.Sum256([]byte(content)), [sha256.Size]byte(sum))
+		assert.Equal(t, sha256.Sum256([]byte(content)), sum)
 		return tracker.files.Len() > 0
 	}
 	w.write("x.npy", "one")
