@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/cache/remote"
 	"github.com/kernelc/kernelc/internal/testkit/stores"
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
@@ -86,11 +87,12 @@ func TestARivalThatTakesTheDiskAtAnyMomentCostsOnlyUploads(t *testing.T) {
 	if testenv.Long() {
 		rounds = 600
 	}
-	disk := testenv.SmallDisk(t, 160)
+	disk := testenv.SmallDisk(t, 96)
 	// The limit is never reached, but makes for small files that are often collected.
 	dir, args := filepath.Join(disk.Root, "cache"), []string{"--max-size", "32MiB"}
 	d := start(t, dir, args...)
-	c := d.client(t, d.token(t))
+	job := remote.Config{URL: d.url, Token: d.token(t)}
+	c := d.client(t, job.Token)
 
 	var (
 		mu   sync.Mutex
@@ -108,6 +110,11 @@ func TestARivalThatTakesTheDiskAtAnyMomentCostsOnlyUploads(t *testing.T) {
 	for writer := range 2 {
 		load.Go(func() {
 			for churn := make([]byte, 900<<10); running.Err() == nil; {
+				// A client that has once met the stopped database would leave it alone for minutes.
+				c, err := remote.New(job)
+				if !assert.NoError(t, err) {
+					return
+				}
 				if key := keyOf(fmt.Sprint(rand.Uint64())); c.Put(running, key, keptData(key)) == nil {
 					mu.Lock()
 					kept = append(kept, key)
@@ -116,6 +123,7 @@ func TestARivalThatTakesTheDiskAtAnyMomentCostsOnlyUploads(t *testing.T) {
 				if c.Put(running, keyOf(fmt.Sprint("churn", writer)), churn) != nil {
 					time.Sleep(5 * time.Millisecond)
 				}
+				assert.NoError(t, c.Close())
 			}
 		})
 	}
