@@ -109,7 +109,7 @@ func (d driver) identify(ctx context.Context, found *nvrtc.Toolchain, programs [
 		d.WriteNote(ctx, key.Sum(), &toolchain.Note{Files: files})
 	}
 	return &toolchain.Toolchain{
-		Path: found.Path, Programs: programs, Files: files, Settings: []string{found.Revision},
+		Path: found.Path, Programs: programs, Files: files, Settings: []string{"kernelc's own headers=" + found.Revision},
 		Headers: inputs.NewSystem(found.IncludeDirs, nil, found.Builtins),
 		Tool:    &tool{found: found, log: d.Log, find: d.find},
 	}, nil
