@@ -49,7 +49,7 @@ func (t *Toolchain) watchLastStage(ctx context.Context, w *workspace, seen *cuda
 		return nil, err
 	}
 	defer stub.close()
-	s, err := t.watch(ctx, stub, c)
+	s, err := t.watch(ctx, stub, c, nil)
 	if s == nil {
 		return nil, err
 	}

@@ -25,6 +25,8 @@ type Pause struct {
 	// for seen.Layout and the directories of the source and of the compile. exact
 	// covers those directories too. It equals key where the output records them.
 	Lookup func(seen *cuda.Output, key, exact [32]byte) (stop bool)
+	// Foresee, if set, is told of files that the preprocessor has read, while it still runs.
+	Foresee func(files []string)
 	// Required makes a job that cannot be paused fail with errors.ErrUnsupported.
 	Required bool
 }
@@ -91,14 +93,11 @@ func (t *Toolchain) inStages(ctx context.Context, w *workspace, pause Pause) (*c
 
 	var texts []*preprocessed.Text
 	for _, pass := range s.passes {
-		if err := run([]string{pass.line + " -dI"}); err != nil {
+		f := follower{pattern: pass.output, foresee: pause.Foresee}
+		if f.during(func() { err = run([]string{pass.line + " -dI"}) }); err != nil {
 			return nil, err
 		}
-		printed, err := os.ReadFile(pass.output)
-		text := preprocessed.Parse(printed)
-		if err == nil {
-			err = os.WriteFile(pass.output, text.Plain, 0o600)
-		}
+		text, err := f.text(pass.output)
 		if err != nil {
 			return nil, scratchError(w.root, err)
 		}
@@ -110,6 +109,11 @@ func (t *Toolchain) inStages(ctx context.Context, w *workspace, pause Pause) (*c
 	}
 	if stop, err := t.ask(ctx, pause, w, sighting{seen, texts}, s.later); stop || err != nil {
 		return seen, err
+	}
+	for i, pass := range s.passes {
+		if err := os.WriteFile(pass.output, texts[i].Plain, 0o600); err != nil {
+			return nil, scratchError(w.root, err)
+		}
 	}
 	if err := run(s.later); err != nil {
 		return nil, err

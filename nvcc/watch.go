@@ -16,6 +16,9 @@ import (
 // This file watches the compiles whose stages only nvcc itself can run. A further
 // call of nvcc preprocesses the job with -dI, whose output cicc could not read.
 
+// keptTexts matches the outputs of the preprocessor among the files that nvcc keeps.
+const keptTexts = "*.ii"
+
 // A sighting is what that call showed. It is nil if the call failed, and the
 // compile itself then says what is wrong.
 type sighting struct {
@@ -47,40 +50,33 @@ func (t *Toolchain) watcher(env []string, job *cuda.Job, options cmdline.List) (
 	return w, c, err
 }
 
-func (t *Toolchain) watch(ctx context.Context, w *workspace, c command) (*sighting, error) {
-	r, err := c.run(ctx)
-	if err != nil || r.status != 0 {
+func (t *Toolchain) watch(ctx context.Context, w *workspace, c command, foresee func([]string)) (_ *sighting, err error) {
+	f := follower{pattern: w.path(imageFile), foresee: foresee}
+	if w.severalPasses() {
+		f.pattern = w.path(keptTexts)
+	}
+	var r result
+	if f.during(func() { r, err = c.run(ctx) }); err != nil || r.status != 0 {
 		return nil, err
 	}
-	outputs := []string{w.path(imageFile)}
 	if w.severalPasses() {
 		host, _ := filepath.Glob(w.path("*.cpp4.*")) // the pattern is valid
 		for i := 0; i < len(host) && w.job.Format != cuda.Object; i++ {
 			_ = os.Remove(host[i]) // what is left only adds dependencies
 		}
-		outputs, _ = filepath.Glob(w.path("*.ii"))
 	}
-	s := new(sighting)
-	for _, path := range outputs {
-		text, err := os.ReadFile(path)
-		if err != nil {
-			return nil, nil
-		}
-		s.texts = append(s.texts, preprocessed.Parse(text))
-	}
+	s := &sighting{texts: f.all()}
 	if s.Output, err = t.seen(w, s.texts, w.log(r.output)); err != nil || len(s.texts) == 0 {
 		return nil, nil
 	}
 	return s, nil
 }
 
-// matches reports whether the compile in w gave its later stages the very texts
+// matches reports whether a compile gave its later stages the very texts
 // that were seen. A wrapper may add options only to real compiles.
-func (s *sighting) matches(w *workspace) bool {
-	kept, _ := w.kept(".ii") // none is no match
-	return len(kept) == len(s.texts) && !slices.ContainsFunc(kept, func(text string) bool {
-		tokens := preprocessed.Parse([]byte(text)).Tokens
-		return !slices.ContainsFunc(s.texts, func(seen *preprocessed.Text) bool { return seen.Tokens == tokens })
+func (s *sighting) matches(kept []*preprocessed.Text) bool {
+	return len(kept) == len(s.texts) && !slices.ContainsFunc(kept, func(text *preprocessed.Text) bool {
+		return !slices.ContainsFunc(s.texts, func(seen *preprocessed.Text) bool { return seen.Tokens == text.Tokens })
 	})
 }
 
@@ -99,7 +95,7 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 	var s *sighting
 	var plan result
 	var g errgroup.Group
-	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess); return err })
+	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess, pause.Foresee); return err })
 	g.Go(func() (err error) { plan, err = dryrun.run(ctx); return err })
 	if err := g.Wait(); err != nil {
 		return nil, err
@@ -118,8 +114,9 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 	if stop, err := t.ask(ctx, pause, watcher, *s, later); stop || err != nil {
 		return s.Output, err
 	}
-	out, err := t.whole(ctx, w)
-	if err == nil && s.matches(w) {
+	var out *cuda.Output
+	f := follower{pattern: w.path(keptTexts)}
+	if f.during(func() { out, err = t.whole(ctx, w) }); err == nil && s.matches(f.all()) {
 		addSeen(out, s.Output)
 	}
 	return out, err
@@ -134,7 +131,7 @@ func (t *Toolchain) sideBySide(ctx context.Context, w *workspace) (out *cuda.Out
 	defer watcher.close()
 	var s *sighting
 	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess); return err })
+	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess, nil); return err })
 	g.Go(func() (err error) { out, err = t.whole(ctx, w); return err })
 	if err := g.Wait(); err != nil {
 		return nil, err

@@ -16,6 +16,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -58,6 +59,14 @@ func withCommand(program string, args []string) []string {
 func growStack() {
 	var frame [12 << 10]byte
 	runtime.KeepAlive(&frame)
+}
+
+// collectSeldom suits a command that serves one request. Its heap stays small, and at the
+// usual pace the collector would add a twentieth to a hit by the second key.
+func collectSeldom() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(400)
+	}
 }
 
 // app is what every command works with.

@@ -41,18 +41,54 @@ type Text struct {
 }
 
 // Parse accepts any bytes.
-func Parse(text []byte) *Text {
-	p := parser{
-		Text:   &Text{Plain: make([]byte, 0, len(text)), Strings: map[string]bool{}, Asserts: map[string]bool{}, Layout: map[string][]byte{}},
+func Parse(text []byte) *Text { return NewParser().Finish(text) }
+
+// A Parser gets ahead with a text that is still being written.
+type Parser struct {
+	state parser
+	// written has the whole lines so far, and partial what follows them.
+	written [][]byte
+	partial []byte
+	size    int64
+}
+
+// NewParser returns a Parser at the start of a text.
+func NewParser() *Parser {
+	return &Parser{state: parser{
+		Text:   &Text{Strings: map[string]bool{}, Asserts: map[string]bool{}, Layout: map[string][]byte{}},
 		tokens: sha256.New(), files: []string{""},
+	}}
+}
+
+// Write takes the next part of the text. It never fails.
+func (p *Parser) Write(part []byte) (int, error) {
+	text := slices.Concat(p.partial, part)
+	end := bytes.LastIndexByte(text, '\n') + 1
+	p.state.parse(text[:end])
+	p.written, p.partial, p.size = append(p.written, text[:end]), text[end:], p.size+int64(len(part))
+	return len(part), nil
+}
+
+// Size returns how much has been written.
+func (p *Parser) Size() int64 { return p.size }
+
+// Entered returns Text.Entered as far as it is known.
+func (p *Parser) Entered() []cuda.Header { return p.state.Entered }
+
+// Finish returns Parse(whole), whatever was written before. It ends the use of p.
+func (p *Parser) Finish(whole []byte) *Text {
+	s, rest := &p.state, whole
+	for _, lines := range p.written {
+		var same bool
+		if rest, same = bytes.CutPrefix(rest, lines); !same {
+			return Parse(whole)
+		}
 	}
-	for line := range bytes.Lines(text) {
-		p.line(line)
-	}
-	p.enter("", 0)
-	p.tokens.Sum(p.Tokens[:0])
-	p.AsksPosition = p.hasBuiltin && p.usesPosition
-	return p.Text
+	s.parse(rest)
+	s.enter("", 0)
+	s.tokens.Sum(s.Tokens[:0])
+	s.AsksPosition = s.hasBuiltin && s.usesPosition
+	return s.Text
 }
 
 type parser struct {
@@ -74,6 +110,15 @@ type parser struct {
 	// system says whether this is a system header, in which cicc gives no warnings.
 	system, wasSystem bool
 	rawEnd            string // closes the raw string that is open
+}
+
+func (p *parser) parse(text []byte) {
+	if cap(p.Plain)-len(p.Plain) < len(text) {
+		p.Plain = slices.Grow(p.Plain, len(p.Plain)+len(text)) // append would grow it by only a quarter
+	}
+	for line := range bytes.Lines(text) {
+		p.line(line)
+	}
 }
 
 func (p *parser) line(line []byte) {

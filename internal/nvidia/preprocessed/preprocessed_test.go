@@ -80,3 +80,16 @@ func TestSourceLocationAsksForThePositionOnlyIfItIsUsed(t *testing.T) {
 	assert.False(t, parse(library+"check_cuda_error(status);\n").AsksPosition)
 	assert.False(t, parse("struct source_location {};\n").AsksPosition)
 }
+
+func TestATextThatComesInPartsIsParsedAsAWhole(t *testing.T) {
+	const text = "# 1 \"k.cu\"\n#include <a>\n# 1 \"a\" 1\nauto s = R\"(\n#include <b>\n)\";\n# 2 \"k.cu\" 2\nint n = __builtin_LINE();"
+	for cut := range len(text) {
+		for _, written := range [][]string{{text[:cut]}, {text[:cut], text[cut:]}, {text[:cut], "rewritten\n"}} {
+			p := NewParser()
+			for _, part := range written {
+				_, _ = p.Write([]byte(part))
+			}
+			assert.Equal(t, parse(text), p.Finish([]byte(text)), written)
+		}
+	}
+}

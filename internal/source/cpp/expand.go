@@ -96,9 +96,8 @@ func (e *expander) nested(f func() []token) []token {
 type stack []token
 
 func (s *stack) push(tokens []token) {
-	for _, t := range slices.Backward(tokens) {
-		*s = append(*s, t)
-	}
+	*s = append(*s, tokens...)
+	slices.Reverse((*s)[len(*s)-len(tokens):])
 }
 
 func (s stack) opensCall() bool {

@@ -63,7 +63,7 @@ type call struct {
 
 // substitute replaces the parameters in part of a macro's body, and applies # and ##.
 func (e *expander) substitute(c *call, body []token) []token {
-	var out []token
+	out := make([]token, 0, len(body))
 	for i := 0; i < len(body) && !e.exhausted(); {
 		pasted := body[i].isPaste() && len(out) > 0 && i+1 < len(body)
 		if pasted {

@@ -40,11 +40,12 @@ func (x *index) of(word string) *uses {
 func (x *index) addMacro(d definition) {
 	params, body := d.split()
 	x.pastes = x.pastes || strings.Contains(body, "##") || strings.Contains(body, "%:%:")
-	names := slices.Collect(words(params))
+	names := slices.AppendSeq(make([]string, 0, 16), words(params)) // on the stack
 	for word := range words(body) {
 		if !slices.Contains(names, word) {
-			u := x.of(word)
-			u.macros = append(u.macros, d.name)
+			if u := x.of(word); len(u.macros) == 0 || u.macros[len(u.macros)-1] != d.name {
+				u.macros = append(u.macros, d.name)
+			}
 		}
 	}
 }

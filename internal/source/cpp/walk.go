@@ -47,15 +47,11 @@ func (options Walker[ID]) Walk(ctx context.Context, roots []File[ID]) []Doubt[ID
 		seen:    map[ID]bool{},
 		opened:  map[reference[ID]]bool{},
 		doubted: map[Doubt[ID]]bool{},
-		macros:  map[string][]*macro{},
-		index:   index{uses: map[string]*uses{}},
-	}
-	for _, d := range predefined() {
-		w.define(d)
 	}
 	w.enqueue(roots)
 	// A new file may bring a definition that gives an earlier directive another meaning.
 	for next := 0; next < len(w.files); {
+		first := next
 		for ; next < len(w.files); next++ {
 			if ctx.Err() != nil || w.MaxFiles > 0 && next == w.MaxFiles {
 				return nil
@@ -65,6 +61,7 @@ func (options Walker[ID]) Walk(ctx context.Context, roots []File[ID]) []Doubt[ID
 		if w.Literal {
 			return nil
 		}
+		w.learn(w.files[first:])
 		for i := range w.includes {
 			w.resolveInclude(&w.includes[i])
 		}
@@ -134,18 +131,32 @@ func (w *walker[ID]) visit(f File[ID]) {
 	for _, ref := range refs {
 		w.follow(f.ID, ref)
 	}
-	if w.Literal {
-		return
+}
+
+// learn notes the macros of some files, and their directives that macros can give a meaning.
+func (w *walker[ID]) learn(files []File[ID]) {
+	if w.macros == nil { // growing these tables would take as long as filling them
+		size := 0
+		for _, f := range files {
+			size += len(f.Unit.macros)
+		}
+		w.macros, w.index.uses = make(map[string][]*macro, size), make(map[string]*uses, size)
+		for _, d := range predefined() {
+			w.define(d)
+		}
 	}
-	for _, d := range u.macros {
-		w.define(d)
-	}
-	for i := 0; i < len(u.includes) && w.Includes == nil; i++ {
-		w.includes = append(w.includes, place[ID]{site: &u.includes[i], in: f.ID})
-	}
-	for i := range u.conditions {
-		w.index.addCondition(len(w.conditions), u.conditions[i].operand)
-		w.conditions = append(w.conditions, place[ID]{site: &u.conditions[i], in: f.ID})
+	for _, f := range files {
+		u := f.Unit
+		for _, d := range u.macros {
+			w.define(d)
+		}
+		for i := 0; i < len(u.includes) && w.Includes == nil; i++ {
+			w.includes = append(w.includes, place[ID]{site: &u.includes[i], in: f.ID})
+		}
+		for i := range u.conditions {
+			w.index.addCondition(len(w.conditions), u.conditions[i].operand)
+			w.conditions = append(w.conditions, place[ID]{site: &u.conditions[i], in: f.ID})
+		}
 	}
 }
 

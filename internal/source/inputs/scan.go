@@ -51,11 +51,11 @@ type Subject struct {
 	SearchPath *SearchPath
 }
 
-// Survey finds the user's files that a job's text names outright, up to a few
-// hundred. It expands no macro and does not enter the toolchain's headers, and so
+// Survey finds the user's files that a job's text names outright, and follows the first
+// few dozen. It expands no macro and does not enter the toolchain's headers, and so
 // is quick. It serves to notice edits and to tell requests apart, never to hit.
 func (t *Tracker) Survey(ctx context.Context, of Subject) *Scan {
-	maxFiles := 256
+	maxFiles := 64
 	if of.Job.Format == nvrtccall.Format { // a call names the toolkit's headers as if they were its own
 		maxFiles = 16
 	}
@@ -68,7 +68,7 @@ func (t *Tracker) Survey(ctx context.Context, of Subject) *Scan {
 func (t *Tracker) ReadAhead(ctx context.Context, dir string, files []string) {
 	workers := min(runtime.GOMAXPROCS(0), maxStampWorkers, 1+len(files)/stampsPerWorker)
 	var wg sync.WaitGroup
-	for worker := 0; worker < workers && workers > 1; worker++ {
+	for worker := range workers {
 		wg.Go(func() {
 			for i := worker; i < len(files) && ctx.Err() == nil; i += workers {
 				path := paths.Join(dir, files[i])
