@@ -118,7 +118,6 @@ func (p *process) ask(ctx context.Context, message func(*wire.Coder), foresee fu
 		switch err = wire.Receive(p.socket, r.code); {
 		case err != nil:
 		case r.final && stop():
-			p.output.take()
 			return r, nil
 		case r.log != nil:
 			p.log.LogAttrs(ctx, slog.Level(r.log.level), r.log.message, r.log.attrs()...)
@@ -160,7 +159,7 @@ func (p *process) cause() (text string, killed bool) {
 	default:
 		return "it stopped answering", false
 	}
-	first, _, _ := bytes.Cut(bytes.TrimSpace(p.output.take()), []byte("\n"))
+	first, _, _ := bytes.Cut(bytes.TrimSpace(p.output.read()), []byte("\n"))
 	state := p.cmd.ProcessState // nil if the program ignores SIGCHLD
 	switch {
 	case state != nil && state.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL:
@@ -172,7 +171,11 @@ func (p *process) cause() (text string, killed bool) {
 	return "it ended with " + state.String(), !state.Exited()
 }
 
-// A head keeps the beginning of what is written to it.
+// endOfTask is what a worker writes to its standard error before a final reply. The
+// reply itself cannot divide that stream, since it may overtake what was written.
+const endOfTask = 0
+
+// A head keeps the beginning of what is written to it after the last endOfTask.
 type head struct {
 	mu   sync.Mutex
 	text []byte
@@ -182,14 +185,16 @@ func (h *head) Write(data []byte) (int, error) {
 	const limit = 1024
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.text = append(h.text, data[:min(len(data), limit-len(h.text))]...)
+	rest := data
+	if end := bytes.LastIndexByte(data, endOfTask); end >= 0 {
+		h.text, rest = nil, data[end+1:]
+	}
+	h.text = append(h.text, rest[:min(len(rest), limit-len(h.text))]...)
 	return len(data), nil
 }
 
-// take returns the text, and begins anew.
-func (h *head) take() (text []byte) {
+func (h *head) read() []byte {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	text, h.text = h.text, nil
-	return text
+	return h.text
 }

@@ -96,6 +96,9 @@ func (s *server) serve(factory Factory) error {
 func (s *server) reply(r *reply) {
 	s.sending.Lock()
 	defer s.sending.Unlock()
+	if r.final {
+		_, _ = os.Stderr.Write([]byte{endOfTask})
+	}
 	_ = wire.Send(s.parent, r.code) // if the parent has gone, serve notices
 }
 
