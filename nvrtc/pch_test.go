@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -75,7 +76,13 @@ func TestABatchPrecompilesOnceAndGivesTheSameOutput(t *testing.T) {
 		batch.Wait()
 		assert.Equal(t, 1, strings.Count(log.String(), "precompiled headers"))
 		assert.Equal(t, 3, strings.Count(log.String(), "used a precompiled header"))
-		assert.Equal(t, compile(t, openPath(t, path), jobs[2]), outputs[2])
+		plain := compile(t, openPath(t, path), jobs[2])
+		if before(lib, "12.9") { // it takes no seed, so internal names differ between any two compiles
+			for _, output := range []*cuda.Output{plain, outputs[2]} {
+				output.Image = regexp.MustCompile(`_other_cu_[0-9a-f]{8}`).ReplaceAll(output.Image, nil)
+			}
+		}
+		assert.Equal(t, plain, outputs[2])
 	})
 }
 
