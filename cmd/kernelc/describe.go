@@ -33,17 +33,26 @@ type kernelJSON struct {
 }
 
 func describe(req compiler.Request, r compiler.Result) kernelJSON {
+	k := outline(req, r)
+	if art := r.Artifact; art != nil {
+		sum := sha256.Sum256(art.Image)
+		k.SHA256, k.Size = hex.EncodeToString(sum[:]), len(art.Image)
+		k.Symbols, k.Kernels = map[string]string{}, art.Kernels // never null
+		maps.Copy(k.Symbols, art.Symbols)
+	}
+	return k
+}
+
+// outline says which kernel was asked for and how that went, but not what is in it.
+func outline(req compiler.Request, r compiler.Result) kernelJSON {
 	k := kernelJSON{Name: nameOf(req), Arch: req.Arch, Backend: req.Backend, Defines: req.Defines}
 	k.Seconds = math.Ceil(r.Took.Seconds()*1e6) / 1e6
 	if r.Err != nil {
 		k.Error = r.Err.Error()
 	}
 	if art := r.Artifact; art != nil {
-		sum := sha256.Sum256(art.Image)
 		k.Name, k.Arch, k.Backend, k.Version, k.Format = art.Name, art.Arch, art.Backend, art.Version, art.Format
-		k.Key, k.Origin, k.SHA256, k.Size = art.Key.String(), art.Origin, hex.EncodeToString(sum[:]), len(art.Image)
-		k.Symbols, k.Kernels = map[string]string{}, art.Kernels // never null
-		maps.Copy(k.Symbols, art.Symbols)
+		k.Key, k.Origin = art.Key.String(), art.Origin
 	}
 	return k
 }

@@ -79,9 +79,12 @@ func (s *session) warm(ctx context.Context, batch compiler.Batch, trace string, 
 	progress.clear()
 	s.report(ctx, out.failures)
 
-	kernels := []kernelJSON{}
+	kernels, tell := make([]kernelJSON, len(out.Results)), outline
+	if json || s.job != nil { // another rank may want it
+		tell = describe
+	}
 	for i, result := range out.Results {
-		kernels = append(kernels, describe(batch.Requests[i], result))
+		kernels[i] = tell(batch.Requests[i], result)
 	}
 	if s.job != nil {
 		kernels = s.job.mergeKernels(ctx, kernels)
