@@ -19,8 +19,9 @@ import (
 // needsPlainCompile reports whether a unit's own texts rule out a precompiled header.
 // Neither debug information nor LTO-IR can be searched for a mangled name.
 func (u unit) needsPlainCompile() bool {
-	text := fmt.Append(nil, u.source, u.options)
-	return mentions(fmt.Append(nil, u.options), "--device-debug", "--dlink-time-opt") || isVolatile(text) || spellsNames(text)
+	options := fmt.Sprint(u.options)
+	text := []byte(u.source + options)
+	return containsAny(options, "--device-debug", "--dlink-time-opt") || isVolatile(text) || spellsNames(text)
 }
 
 // needsPlainCompile is the same for a header. NVIDIA's own only define the means to

@@ -9,6 +9,7 @@ import (
 	"github.com/kernelc/kernelc/internal/base/timeline"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/nvidia/pch"
+	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
 
 // heavyHeaders is the amount of text from which precompiling pays. The fp16 and
@@ -114,7 +115,7 @@ func (l *Library) headerFor(ctx context.Context, s *split, outlook Outlook) (*he
 func (c *headerCache) pays(ctx context.Context, s *split, outlook Outlook) bool {
 	key := s.key()
 	v := c.verdict(ctx, key)
-	if v != pch.Unseen || !namesHeavyLibrary(s.prefix) {
+	if v != pch.Unseen || !toolkit.NamesHeavyLibrary(s.prefix) {
 		return v == pch.Worthwhile
 	}
 	if v = c.sight(ctx, key); v != pch.Unseen {

@@ -1,20 +1,10 @@
 package nvrtc
 
 import (
-	"slices"
 	"strings"
+
+	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
-
-// heavyLibraries begin the names of headers that take seconds to parse.
-var heavyLibraries = []string{"cub/", "thrust/", "cute/", "cutlass/"}
-
-// namesHeavyLibrary guesses, before any compile has shown it, that a prefix is
-// worth precompiling.
-func namesHeavyLibrary(text string) bool { return namesHeader(text, heavyLibraries...) }
-
-func namesHeader(text string, beginnings ...string) bool {
-	return slices.ContainsFunc(beginnings, func(name string) bool { return containsAny(text, "<"+name, `"`+name) })
-}
 
 // includePrefix returns the start of source that can be precompiled: its leading
 // directives and comments, as far as the last #include among them, or the #endif
@@ -27,10 +17,10 @@ func includePrefix(source string) string {
 	if len(ends) == 0 {
 		return ""
 	}
-	if namesHeavyLibrary(source[:ends[len(ends)-1]]) {
+	if toolkit.NamesHeavyLibrary(source[:ends[len(ends)-1]]) {
 		for len(ends) > 1 {
 			last := source[ends[len(ends)-2]:ends[len(ends)-1]]
-			if namesHeavyLibrary(last) || namesHeader(last, "cuda/", "cuda_", "cooperative_groups", "mma.h") {
+			if toolkit.NamesHeavyLibrary(last) || toolkit.NamesHeader(last, "cuda/", "cuda_", "cooperative_groups", "mma.h") {
 				break
 			}
 			ends = ends[:len(ends)-1]

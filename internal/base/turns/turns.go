@@ -67,33 +67,23 @@ func (p *place) ahead() []*place {
 // Each calls do for 0 to n-1 as the tasks of one line, up to width at a time.
 func Each(ctx context.Context, n, width int, do func(ctx context.Context, i int)) {
 	var (
-		line    Line
-		taking  sync.Mutex
-		next    int
-		running sync.WaitGroup
+		line   Line
+		taking sync.Mutex
+		next   int
 	)
-	// A goroutine for each task would spend as long on growing its stack as a hit takes.
-	for range min(n, max(1, width)) {
-		running.Go(func() {
-			for {
-				taking.Lock()
-				i := next
-				next++
-				ctx, leave := line.Join(ctx)
-				taking.Unlock()
-				if i >= n {
-					leave()
-					return
-				}
-				do(ctx, i)
-				leave()
-			}
-		})
-	}
-	running.Wait()
+	Spread(n, width, func(int) {
+		taking.Lock() // so that the order of the line is that of the numbers
+		i := next
+		next++
+		ctx, leave := line.Join(ctx)
+		taking.Unlock()
+		defer leave()
+		do(ctx, i)
+	})
 }
 
-// Spread is Each for tasks that need no place in a line.
+// Spread is Each for tasks that need no place in a line. A goroutine for each
+// task would spend as long on growing its stack as a hit takes.
 func Spread(n, width int, do func(i int)) {
 	var next atomic.Int64
 	work := func() {

@@ -6,14 +6,13 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/base/wire"
+	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
 
 // A Likeness finds the earlier compiles from which to estimate how long a request
@@ -57,9 +56,7 @@ const headSize = 32 << 10
 // heavy from light, until a compile has been timed. Sources of about one size keep their order.
 func guess(head string, size int64) time.Duration {
 	took := 500*time.Millisecond + time.Duration(size>>12)*40*time.Millisecond
-	if slices.ContainsFunc([]string{"cub/", "thrust/", "cute/", "cutlass/"}, func(library string) bool {
-		return strings.Contains(head, "<"+library) || strings.Contains(head, `"`+library)
-	}) {
+	if toolkit.NamesHeavyLibrary(head) {
 		took += 3 * time.Second
 	}
 	return took

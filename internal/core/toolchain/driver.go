@@ -1,7 +1,7 @@
 // Package toolchain holds the two seams between the cache and the compilers.
 //
 // A [Driver] says what compiles: how one kind of compiler is found and
-// identified. Each lies in a package below this one, and a line in package registry.
+// identified. Each lies in a package below this one, and has a line in package registry.
 // A [Runner] says where it runs, which is no part of any key.
 //
 // Everything here is safe for concurrent use.

@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -35,7 +34,7 @@ type process struct {
 	log       *slog.Logger
 
 	ended  chan struct{}
-	output head // of what it wrote to standard error since its last task
+	output head // of what it wrote to standard error since its last task; read it only after ended
 
 	idleTimer *time.Timer // guarded by Pool.mu
 }
@@ -159,7 +158,7 @@ func (p *process) cause() (text string, killed bool) {
 	default:
 		return "it stopped answering", false
 	}
-	first, _, _ := bytes.Cut(bytes.TrimSpace(p.output.read()), []byte("\n"))
+	first, _, _ := bytes.Cut(bytes.TrimSpace(p.output), []byte("\n"))
 	state := p.cmd.ProcessState // nil if the program ignores SIGCHLD
 	switch {
 	case state != nil && state.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL:
@@ -176,25 +175,14 @@ func (p *process) cause() (text string, killed bool) {
 const endOfTask = 0
 
 // A head keeps the beginning of what is written to it after the last endOfTask.
-type head struct {
-	mu   sync.Mutex
-	text []byte
-}
+type head []byte
 
 func (h *head) Write(data []byte) (int, error) {
 	const limit = 1024
-	h.mu.Lock()
-	defer h.mu.Unlock()
 	rest := data
 	if end := bytes.LastIndexByte(data, endOfTask); end >= 0 {
-		h.text, rest = nil, data[end+1:]
+		*h, rest = nil, data[end+1:]
 	}
-	h.text = append(h.text, rest[:min(len(rest), limit-len(h.text))]...)
+	*h = append(*h, rest[:min(len(rest), limit-len(*h))]...)
 	return len(data), nil
-}
-
-func (h *head) read() []byte {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.text
 }
