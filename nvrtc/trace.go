@@ -1,12 +1,14 @@
 package nvrtc
 
 import (
+	"io"
 	"maps"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
 
+	"github.com/kernelc/kernelc/internal/base/rawfs"
 	"github.com/kernelc/kernelc/internal/base/wire"
 )
 
@@ -100,16 +102,12 @@ func (t *trace) holds() bool {
 
 // sumOf does without an os.File, which costs more than reading a small header does.
 func sumOf(path string, buffer []byte) (sum uint64, ok bool) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	fd, err := rawfs.OpenToRead(path, unix.O_NONBLOCK)
 	if err != nil {
 		return 0, false
 	}
-	defer unix.Close(fd)
-	for hash := xxhash.New(); ; {
-		n, err := unix.Read(fd, buffer)
-		if n <= 0 {
-			return hash.Sum64(), err == nil
-		}
-		_, _ = hash.Write(buffer[:n]) // it never fails
-	}
+	defer fd.Close()
+	hash := xxhash.New()
+	_, err = io.CopyBuffer(hash, fd, buffer)
+	return hash.Sum64(), err == nil
 }

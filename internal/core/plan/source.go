@@ -2,18 +2,17 @@ package plan
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
-	"syscall"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/paths"
+	"github.com/kernelc/kernelc/internal/base/rawfs"
 )
 
 // MaxSourceSize is the most text that one request may hold, in bytes.
@@ -59,13 +58,9 @@ func tooLarge(name string) error {
 // readFile reads a file that a user named, up to MaxSourceSize.
 func readFile(dir, name string) (text []byte, regular bool, err error) {
 	name = paths.Join(dir, name)
-	// os.Open would offer the file to its poller, which takes a sixth of a hit's time.
-	fd, err := syscall.Open(name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
-	for errors.Is(err, syscall.EINTR) {
-		fd, err = syscall.Open(name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
-	}
+	fd, err := rawfs.OpenToRead(name, 0) // os.Open would offer the file to its poller, which takes a sixth of a hit's time
 	if err != nil {
-		return nil, false, &fs.PathError{Op: "open", Path: name, Err: err}
+		return nil, false, err
 	}
 	f := os.NewFile(uintptr(fd), name)
 	defer f.Close()

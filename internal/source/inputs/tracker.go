@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/base/rawfs"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/source/cpp"
 )
@@ -85,16 +85,12 @@ func (t *Tracker) file(path string, stamp Stamp, parse bool) (File, error) {
 	if ok && known.Stable && known.Stamp == stamp && (known.unit != nil || !parse) {
 		return known, nil
 	}
-	var text bytes.Buffer
-	sink := io.Discard
-	if parse {
-		if stamp.Size > maxHeaderSize {
-			return File{}, fmt.Errorf("%s is larger than %d bytes", path, maxHeaderSize)
-		}
-		text.Grow(int(stamp.Size))
-		sink = &text
+	if parse && stamp.Size > maxHeaderSize {
+		return File{}, fmt.Errorf("%s is larger than %d bytes", path, maxHeaderSize)
 	}
-	f, err := t.read(path, sink)
+	buf, _ := buffers.Get().(*[]byte)
+	defer buffers.Put(buf)
+	f, text, err := t.read(path, *buf, parse)
 	if err != nil {
 		return File{}, err
 	}
@@ -102,36 +98,43 @@ func (t *Tracker) file(path string, stamp Stamp, parse bool) (File, error) {
 		f.unit = known.unit
 	}
 	if parse && f.unit == nil {
-		f.unit = cpp.Parse(text.Bytes())
+		f.unit = cpp.Parse(text)
 	}
 	t.files.Add(path, f)
 	return f, nil
 }
 
-var buffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
+// Nearly every header fits into one of these.
+var buffers = sync.Pool{New: func() any { return new(make([]byte, 256<<10)) }}
 
-// read hashes a file and copies it to sink.
-func (t *Tracker) read(path string, sink io.Writer) (File, error) {
+// read hashes a file by way of buf. If keep is set it also returns the text, which may lie in buf.
+// It does without an os.File, which costs more than reading a small header does.
+func (t *Tracker) read(path string, buf []byte, keep bool) (f File, text []byte, err error) {
 	now := t.now()
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0) // a FIFO must not block
+	fd, err := rawfs.OpenToRead(path, unix.O_NONBLOCK) // a FIFO must not block
 	if err != nil {
-		return File{}, err
+		return File{}, nil, err
 	}
-	defer file.Close()
-	stamp := func() Stamp { return stampAt(int(file.Fd()), "", unix.AT_EMPTY_PATH) }
-	f := File{Stamp: stamp()}
-	if !f.Stamp.regular() {
-		return File{}, fmt.Errorf("%s: %w", path, errNotRegular)
+	defer fd.Close()
+	stamp := func() Stamp { return stampAt(int(fd), "", unix.AT_EMPTY_PATH) }
+	if f.Stamp = stamp(); !f.Stamp.regular() {
+		return File{}, nil, fmt.Errorf("%s: %w", path, errNotRegular)
 	}
-	buf, _ := buffers.Get().(*[128 << 10]byte)
-	defer buffers.Put(buf)
-	hash := sha256.New()
-	size, err := io.CopyBuffer(io.MultiWriter(hash, sink), struct{ io.Reader }{file}, buf[:])
+	hash, size := sha256.New(), int64(0)
+	if keep {
+		kept := bytes.NewBuffer(buf[:0])
+		kept.Grow(int(f.Stamp.Size) + bytes.MinRead)
+		size, err = kept.ReadFrom(fd)
+		text = kept.Bytes()
+		hash.Write(text)
+	} else {
+		size, err = io.CopyBuffer(hash, fd, buf)
+	}
 	if err != nil {
-		return File{}, err
+		return File{}, nil, rawfs.PathError("read", path, err)
 	}
 	hash.Sum(f.Sum[:0])
 	// The size tells apart the files of /proc and its kin, whose status says nothing.
 	f.Stable = f.Stamp.stable(now) && size == f.Stamp.Size && stamp() == f.Stamp
-	return f, nil
+	return f, text, nil
 }
