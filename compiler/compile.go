@@ -64,11 +64,10 @@ func (c *Compiler) CompileAll(ctx context.Context, batch Batch) []Result {
 		return results
 	}
 
-	all := build.Options{Limiter: c.limiter, InBatch: true, Fill: batch.Fill}
 	c.pipeline.builder.Each(ctx, batch.core(), c.limiter, func(ctx context.Context, i int) {
 		if req := left[i]; req != nil {
 			left[i] = nil // which lets go of its source
-			artifact, err := c.compile(ctx, req, all)
+			artifact, err := c.compile(ctx, req, build.Options{Limiter: c.limiter, InBatch: true, Fill: batch.Fill, MissedNear: req.plans != nil})
 			results[i].Took += turns.Spent(ctx)
 			finish(i, artifact, err)
 		}

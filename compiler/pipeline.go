@@ -55,8 +55,8 @@ var errNotNear = errors.New("not in the near tiers")
 // answered from memory without all four steps, as package memo explains: a repeated one
 // that depends on no file, and one that a collective call has already served.
 func (p *pipeline) compile(ctx context.Context, req *request, o build.Options) (_ *Artifact, err error) {
-	shortcut := p.memo.Shortcut(&req.Request)
-	if a := shortcut.Get(); a != nil && !o.Fill {
+	epoch := p.memo.Epoch()
+	if a := p.memo.Shortcut(&req.Request); a != nil && !o.Fill {
 		p.store.Count(store.Hits, store.InMemory)
 		return a, nil
 	}
@@ -75,7 +75,7 @@ func (p *pipeline) compile(ctx context.Context, req *request, o build.Options) (
 	if found.Constant {
 		again := *a
 		again.Origin = Memory
-		shortcut.Put(found.Entry, again)
+		p.memo.Keep(&req.Request, epoch, found.Entry, again)
 	}
 	return a, nil
 }
@@ -182,7 +182,10 @@ func (p *pipeline) serveUntilStable(ctx context.Context, pl *plan.Plan, o build.
 // serve looks a query up, and on a miss builds and publishes its entry.
 func (p *pipeline) serve(ctx context.Context, q *build.Query, o build.Options) (found store.Result, err error) {
 	// q.Want is what an entry has to fit. The near tiers are memory and the node's directories.
-	near := p.store.FindNear(ctx, &q.Want)
+	var near store.Result
+	if !o.MissedNear {
+		near = p.store.FindNear(ctx, &q.Want)
+	}
 	if near.Entry != nil {
 		return p.hit(ctx, near, o), nil
 	} else if o.NearOnly {

@@ -1,6 +1,7 @@
 package compiler_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -340,4 +341,24 @@ func TestTheChoiceAmongToolchainsIsLoggedWithTheKernelsName(t *testing.T) {
 	cfg.CacheOnly, cfg.Logger = true, slog.New(slog.NewTextHandler(&log, nil))
 	compile(t, openFake(t, new(fakecompiler.Compiler), cfg), fakeRequest("int x;"))
 	assert.Contains(t, log.String(), `msg="chose among the entries of several toolchains" name=fake.cu`)
+}
+
+func TestMemoryTellsApartRequestsThatDifferInAnything(t *testing.T) {
+	t.Parallel()
+	c, keys := openFake(t, &fakecompiler.Compiler{}, compiler.Config{}), map[cache.Key]bool{}
+	requests := []compiler.Request{
+		{}, {Source: "l"}, {Name: "other.cu"}, {Arch: "sm_80"}, {Emit: compiler.PTX}, {Defines: []string{"A"}}, {Names: []string{"A"}},
+		{Options: []string{"-O1"}}, {Headers: map[string]string{"a.h": "1"}}, {Headers: map[string]string{"a.h": "2"}}, {Headers: map[string]string{"b.h": "1"}},
+	}
+	for _, req := range requests {
+		req.Source, req.Arch = cmp.Or(req.Source, "k"), cmp.Or(req.Arch, arch)
+		key := compile(t, c, req).Key
+		for range 2 {
+			again := compile(t, c, req)
+			assert.Equal(t, compiler.Memory, again.Origin)
+			assert.Equal(t, key, again.Key)
+		}
+		keys[key] = true
+	}
+	assert.Len(t, keys, len(requests))
 }

@@ -17,7 +17,8 @@ type Options struct {
 	// Fill copies a hit to the tiers behind the one that had it.
 	Fill bool
 	// NearOnly gives up at a miss in memory and the node tier, and counts none.
-	NearOnly bool
+	// MissedNear says that such an attempt has just been made, and need not be repeated.
+	NearOnly, MissedNear bool
 	// NodeOnly keeps away from the tiers that nodes share. FetchOnly makes a miss an error.
 	NodeOnly, FetchOnly bool
 }

@@ -11,8 +11,11 @@ package memo
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
+	"hash/maphash"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -31,39 +34,64 @@ type Memo[A any] struct {
 	// Builder must be set before the first request.
 	Builder *build.Builder
 
+	seed maphash.Seed
 	// jobBackend is the default of the latest collective call, which may not be this rank's own.
 	jobBackend atomic.Pointer[string]
 	granted    sync.Map // the IDs of the plans that were ever granted, which eviction must not forget
 }
 
 type answer[A any] struct {
-	artifact *A // of a shortcut
-	epoch    uint64
+	epoch uint64
+	// A shortcut has these. fields is all of its request but the source.
+	artifact       *A
+	fields, source string
 }
 
 // New returns a Memo that holds up to limit bytes.
-func New[A any](limit int64) *Memo[A] { return &Memo[A]{Memory: store.NewMemory[answer[A]](limit)} }
-
-// A Shortcut is the place in a Memo for one request. The zero value has none.
-type Shortcut[A any] struct {
-	memo  *Memo[A]
-	key   cache.Key
-	epoch uint64
+func New[A any](limit int64) *Memo[A] {
+	return &Memo[A]{Memory: store.NewMemory[answer[A]](limit), seed: maphash.MakeSeed()}
 }
 
-// Shortcut goes by the request exactly as it was given, so it needs no normalising.
-func (m *Memo[A]) Shortcut(req *plan.Request) Shortcut[A] {
-	if req.File != "" || req.FS != nil || len(req.Include) > 0 || len(req.Source) > plan.MaxSourceSize {
-		return Shortcut[A]{}
+// Epoch is for Keep, and must be read before the request is served.
+func (m *Memo[A]) Epoch() uint64 { return m.Builder.Toolchains.Epoch() }
+
+// Shortcut returns a copy of the artifact that was kept for a request, or nil. It goes by
+// the request exactly as it was given, and so needs no normalising.
+func (m *Memo[A]) Shortcut(req *plan.Request) *A {
+	if !m.canKeep(req) {
+		return nil
 	}
-	return Shortcut[A]{m, shortcutKey(req), m.Builder.Toolchains.Epoch()}
+	var buf [256]byte
+	fields := fieldsOf(req, buf[:0])
+	it, ok := m.Get(shortcutKey(m.seed, fields, req.Source))
+	if !ok || it.With.epoch != m.Epoch() || it.With.fields != string(fields) || it.With.source != req.Source {
+		return nil
+	}
+	return new(*it.With.artifact)
 }
 
-// shortcutKey is not generic, so that its buffers stay on the stack.
-func shortcutKey(req *plan.Request) (key cache.Key) {
-	var buf [256]byte
-	w := wire.Writer(buf[:0])
-	for _, s := range [...]string{"shortcut", req.Name, req.Arch, req.Backend, string(req.Emit)} {
+// Keep makes a shortcut from a request to the artifact that was made of e.
+func (m *Memo[A]) Keep(req *plan.Request, epoch uint64, e *entry.Entry, a A) {
+	if m.canKeep(req) {
+		fields := fieldsOf(req, nil)
+		kept := answer[A]{epoch, &a, string(fields), strings.Clone(req.Source)}
+		m.Put(shortcutKey(m.seed, fields, req.Source), store.Item[answer[A]]{Entry: e, With: kept, Size: len(fields) + len(req.Source)})
+	}
+}
+
+func (m *Memo[A]) canKeep(req *plan.Request) bool {
+	return req.File == "" && req.FS == nil && len(req.Include) == 0 && len(req.Source) <= plan.MaxSourceSize && m.Fits(len(req.Source))
+}
+
+// shortcutKey need not be unique, since the requests are compared too. Both take less time than SHA-256.
+func shortcutKey(seed maphash.Seed, fields []byte, source string) (key cache.Key) {
+	binary.LittleEndian.PutUint64(key[:], maphash.Bytes(seed, fields))
+	binary.LittleEndian.PutUint64(key[8:], maphash.String(seed, source))
+	return key
+}
+
+func fieldsOf(req *plan.Request, w wire.Writer) wire.Writer {
+	for _, s := range [...]string{req.Name, req.Arch, req.Backend, string(req.Emit)} {
 		w.String(s)
 	}
 	for _, list := range [...][]string{req.Defines, req.Options, req.Names} {
@@ -72,39 +100,14 @@ func shortcutKey(req *plan.Request) (key cache.Key) {
 			w.String(s)
 		}
 	}
-	w.Int(len(req.Headers))
 	if len(req.Headers) > 0 {
 		for _, name := range slices.Sorted(maps.Keys(req.Headers)) {
+			text := req.Headers[name]
 			w.String(name)
-			w.Digest(sha256.Sum256(readOnly(req.Headers[name])))
+			w.Digest(sha256.Sum256(unsafe.Slice(unsafe.StringData(text), len(text))))
 		}
 	}
-	h := sha256.New()
-	h.Write(w)
-	h.Write(readOnly(req.Source))
-	h.Sum(key[:0])
-	return key
-}
-
-// readOnly returns the bytes of s without copying them.
-func readOnly(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
-
-// Get returns a copy of the artifact, or nil.
-func (s Shortcut[A]) Get() *A {
-	if s.memo == nil {
-		return nil
-	}
-	if it, ok := s.memo.Get(s.key); ok && it.With.epoch == s.epoch {
-		return new(*it.With.artifact)
-	}
-	return nil
-}
-
-// Put keeps the artifact that was made of e.
-func (s Shortcut[A]) Put(e *entry.Entry, a A) {
-	if s.memo != nil {
-		s.memo.Put(s.key, store.Item[answer[A]]{Entry: e, With: answer[A]{&a, s.epoch}})
-	}
+	return w
 }
 
 // grantKey covers a plan's paths, since the leader checked no others.
@@ -125,7 +128,7 @@ func (m *Memo[A]) Join(backend string) { m.jobBackend.Store(&backend) }
 func (m *Memo[A]) Grant(p *plan.Plan, e *entry.Entry) {
 	if e.NotStored == "" {
 		m.granted.Store(p.ID, true)
-		m.Put(grantKey(p), store.Item[answer[A]]{Entry: e, With: answer[A]{epoch: m.Builder.Toolchains.Epoch()}})
+		m.Put(grantKey(p), store.Item[answer[A]]{Entry: e, With: answer[A]{epoch: m.Epoch()}})
 		store.Publish(context.Background(), e, m.Tier())
 	}
 }
@@ -149,7 +152,7 @@ func (m *Memo[A]) Granted(ctx context.Context, plans []*plan.Plan) (*plan.Plan, 
 	}
 	for _, p := range plans {
 		it, ok := m.Get(grantKey(p))
-		if !ok || it.With.epoch != m.Builder.Toolchains.Epoch() && m.Builder.CanCompile(p.Backend) {
+		if !ok || it.With.epoch != m.Epoch() && m.Builder.CanCompile(p.Backend) {
 			continue
 		}
 		if v := entry.Fit(ctx, &m.Builder.AnyToolchain(p).Want, it.Entry, nil); v.Entry != nil {

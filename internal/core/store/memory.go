@@ -30,9 +30,11 @@ type Memory[T any] struct {
 type Item[T any] struct {
 	Entry *entry.Entry
 	With  T
+	// Size is that of With, in bytes.
+	Size int
 }
 
-func (it Item[T]) size() int64 { return int64(cap(it.Entry.Data)) + itemOverhead }
+func (it Item[T]) size() int64 { return int64(cap(it.Entry.Data)+it.Size) + itemOverhead }
 
 // NewMemory returns an empty Memory. With a negative limit it keeps nothing.
 func NewMemory[T any](limit int64) *Memory[T] {
@@ -43,6 +45,9 @@ func NewMemory[T any](limit int64) *Memory[T] {
 
 // Tier returns m as a tier.
 func (m *Memory[T]) Tier() *Tier { return &Tier{Name: InMemory, prompt: true, records: m} }
+
+// Fits reports whether there can be room for so many bytes.
+func (m *Memory[T]) Fits(size int) bool { return int64(size) < m.limit }
 
 // Get returns the item under a key, and marks it as used.
 func (m *Memory[T]) Get(key cache.Key) (Item[T], bool) {
