@@ -76,7 +76,11 @@ type view struct {
 // Such files are hidden, so that an include leads only to what it names.
 const guessedSuffix = ".stdh"
 
-func (v *view) hides(name string) bool { return !v.verbatim && strings.HasSuffix(name, guessedSuffix) }
+// hides also covers the names of NVRTC's own texts. It asks for their status in the working
+// directory, which would make every hit do the same.
+func (v *view) hides(name string) bool {
+	return !v.verbatim && (strings.HasSuffix(name, guessedSuffix) || slices.Contains([]string{"__nv_name_map", "__nv_nvrtc_builtin_header.h"}, path.Base(name)))
+}
 
 func newView(ctx context.Context, job *cuda.Job, builtins map[string][]byte) *view {
 	v := &view{ctx: ctx, dir: cmp.Or(job.Dir, "/"), blank: [1]byte{'\n'}, texts: make(map[string][]byte, len(builtins)+len(job.Headers))}

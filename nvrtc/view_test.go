@@ -2,6 +2,7 @@ package nvrtc_test
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -25,4 +26,14 @@ func TestAnIncludeLeadsOnlyToTheNameThatItGives(t *testing.T) {
 	testenv.WriteFile(t, job.Include[0]+"/tuning.stdh", "#error guessed\n")
 	named := testenv.WriteFile(t, job.Include[1]+"/tuning", "\n")
 	assert.Equal(t, []string{named}, compile(t, open(t), job).Read)
+}
+
+func TestNVRTCsOwnTextsAreNotLookedForOnDisk(t *testing.T) {
+	t.Parallel()
+	job := text(saxpy)
+	job.Dir, job.File = t.TempDir(), "k.cu"
+	testenv.WriteFile(t, job.Dir+"/k.cu", saxpy)
+	tried := compile(t, open(t), job).Tried
+	require.NotEmpty(t, tried)
+	assert.NotContains(t, strings.Join(tried, " "), "/__nv_")
 }

@@ -72,7 +72,8 @@ func (w *walker) newTrace(out *cuda.Output, roots []cpp.File[node]) *trace {
 	}
 
 	t := &trace{walker: w}
-	for _, dir := range t.searchDirs() {
+	home, _ := split(w.job.File)
+	for _, dir := range append([]string{w.normal(""), w.normal(home)}, t.searchDirs()...) {
 		beside[dir] = true // no file, but the directory itself
 	}
 	for _, path := range out.Tried {
