@@ -20,7 +20,7 @@ type follower struct {
 
 // during follows the files that match the pattern for as long as run takes.
 func (f *follower) during(run func()) {
-	const interval = 10 * time.Millisecond
+	const interval = 5 * time.Millisecond
 	f.parsers = map[string]*preprocessed.Parser{}
 	done := make(chan struct{})
 	var following sync.WaitGroup

@@ -111,7 +111,7 @@ func (t *Toolchain) inStages(ctx context.Context, w *workspace, pause Pause) (*c
 		return seen, err
 	}
 	for i, pass := range s.passes {
-		if err := os.WriteFile(pass.output, texts[i].Plain, 0o600); err != nil {
+		if err := os.WriteFile(pass.output, texts[i].Plain(), 0o600); err != nil {
 			return nil, scratchError(w.root, err)
 		}
 	}

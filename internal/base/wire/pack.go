@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/flate"
 	"io"
+	"sync"
 )
 
 const (
@@ -12,6 +13,12 @@ const (
 	maxUnpacked = 1 << 30
 )
 
+// A deflater takes a megabyte, and a miss packs several lists.
+var deflaters = sync.Pool{New: func() any {
+	z, _ := flate.NewWriter(nil, flate.DefaultCompression) // fails only for a wrong level
+	return z
+}}
+
 // Pack compresses data if it is long:
 //
 //	packed = 0x00 data | 0x01 DEFLATE(data)
@@ -19,9 +26,11 @@ func Pack(data []byte) []byte {
 	if len(data) < packFrom {
 		return append([]byte{0}, data...)
 	}
-	// With a valid level, and writing to memory, none of these calls can fail.
+	// Writing to memory, none of these calls can fail.
 	buf := bytes.NewBuffer([]byte{1})
-	z, _ := flate.NewWriter(buf, flate.DefaultCompression)
+	z, _ := deflaters.Get().(*flate.Writer)
+	defer deflaters.Put(z)
+	z.Reset(buf)
 	_, _ = z.Write(data)
 	_ = z.Close()
 	return buf.Bytes()

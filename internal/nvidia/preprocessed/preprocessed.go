@@ -23,8 +23,6 @@ import (
 
 // A Text is one output of the preprocessor.
 type Text struct {
-	// Plain is the text without the printed #include lines, which cicc cannot read.
-	Plain []byte
 	// Includes has From as the preprocessor spelled it. It is empty for the main file.
 	Includes []cuda.Include
 	// Entered lists the files that were included, each as often as it was read.
@@ -38,6 +36,18 @@ type Text struct {
 	Tokens       [sha256.Size]byte
 	Layout       map[string][]byte
 	AsksPosition bool
+
+	whole   []byte
+	printed [][2]int // where each #include line of whole begins and ends
+}
+
+// Plain returns the text without the printed #include lines, which cicc cannot read.
+func (t *Text) Plain() []byte {
+	plain, from := make([]byte, 0, len(t.whole)), 0
+	for _, line := range t.printed {
+		plain, from = append(append(plain, t.whole[from:line[0]]...), '\n'), line[1] // the lines after it keep their numbers
+	}
+	return append(plain, t.whole[from:]...)
 }
 
 // Parse accepts any bytes.
@@ -87,7 +97,7 @@ func (p *Parser) Finish(whole []byte) *Text {
 	s.parse(rest)
 	s.enter("", 0)
 	s.tokens.Sum(s.Tokens[:0])
-	s.AsksPosition = s.hasBuiltin && s.usesPosition
+	s.AsksPosition, s.whole = s.hasBuiltin && s.usesPosition, whole
 	return s.Text
 }
 
@@ -95,6 +105,7 @@ type parser struct {
 	*Text
 	tokens hash.Hash
 	lines  uint64 // of code so far
+	offset int    // of the next line
 
 	// The file and the line that come next, and the file's part of Layout.
 	name   string
@@ -113,11 +124,9 @@ type parser struct {
 }
 
 func (p *parser) parse(text []byte) {
-	if cap(p.Plain)-len(p.Plain) < len(text) {
-		p.Plain = slices.Grow(p.Plain, len(p.Plain)+len(text)) // append would grow it by only a quarter
-	}
 	for line := range bytes.Lines(text) {
 		p.line(line)
+		p.offset += len(line)
 	}
 }
 
@@ -126,16 +135,14 @@ func (p *parser) line(line []byte) {
 	switch {
 	case p.rawEnd != "":
 	case line[0] == '#' && p.marker(string(bytes.TrimSpace(line))):
-		p.Plain = append(p.Plain, line...)
 		return
 	case line[0] == '#' && p.include(string(line)):
-		p.Plain = append(p.Plain, '\n') // the lines after it keep their numbers
+		p.printed = append(p.printed, [2]int{p.offset, p.offset + len(line)})
 		p.number++
 		return
 	default:
 		code = bytes.TrimLeft(line, " \t\n")
 	}
-	p.Plain = append(p.Plain, line...)
 	p.number++
 	if len(code) == 0 {
 		return

@@ -30,7 +30,7 @@ auto s = R"x(
 	assert.Equal(t, []cuda.Include{
 		{Name: "a.h", Quoted: true}, {From: "inc/a.h", Name: "a.h", Next: true}, {Name: "guarded.h"},
 	}, text.Includes)
-	assert.Equal(t, 1, bytes.Count(text.Plain, []byte("#include")), "only the one in the string stays")
+	assert.Equal(t, 1, bytes.Count(text.Plain(), []byte("#include")), "only the one in the string stays")
 }
 
 func TestTokensIgnoreOnlyWhereALineStood(t *testing.T) {
@@ -59,7 +59,7 @@ func FuzzParseKeepsEveryLine(f *testing.F) {
 	f.Add("# 1 \"a\" 1\n#include <a>\nR\"(\n)\" '\\'' 1'0\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		text += "\n"
-		assert.Equal(t, bytes.Count([]byte(text), []byte("\n")), bytes.Count(parse(text).Plain, []byte("\n")))
+		assert.Equal(t, bytes.Count([]byte(text), []byte("\n")), bytes.Count(parse(text).Plain(), []byte("\n")))
 	})
 }
 

@@ -16,8 +16,8 @@ const (
 // An expander expands one line in every world. A world gives each macro that
 // the line reaches one of its definitions, or none.
 type expander struct {
-	macros map[string][]*macro
-	probe  func(operator string, operand []token) // told of each __has_include met
+	definitions func(name string) []*macro
+	probe       func(operator string, operand []token) // told of each __has_include met
 
 	choices []choice          // the current world, in the order in which the names were met
 	world   map[string]*macro // the choices made so far in this expansion
@@ -65,7 +65,7 @@ func (e *expander) lookup(name token) *macro {
 	if met {
 		return m
 	}
-	defs := e.macros[name.text]
+	defs := e.definitions(name.text)
 	if mayBeBuiltin(name.text) && !name.isProbe() {
 		defs = append(slices.Clip(defs), &macro{parsed: true, body: []token{{kind: unknown, text: builtinStart(name.text)}}})
 	}

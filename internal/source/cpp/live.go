@@ -24,11 +24,12 @@ func (u *Unit) AsksForPath() bool { return u.builtinPath }
 // reachesCode follows the macros of home that name one of the built-in names outwards, through
 // the macros that use them, until it comes to one that some code uses or that ## could form.
 func reachesCode(home *Unit, builtins string, all []*Unit) bool {
-	x := index{uses: map[string]*uses{}}
+	x := newIndex(nil)
 	for _, u := range all {
 		for _, d := range u.macros {
-			x.addMacro(d)
+			x.define(d)
 		}
+		x.pastes = x.pastes || u.pastes
 	}
 	inCode := func(word string) bool {
 		return slices.ContainsFunc(all, func(u *Unit) bool { return u.code.has(word) })
@@ -74,7 +75,7 @@ func pasteable(name string, isPiece func(string) bool, n int) bool {
 // of a clock's name. Neither that unit nor the macro's can see that alone.
 func PastesClock[ID comparable](units map[ID]*Unit) (in ID, found bool) {
 	for _, home := range units {
-		for i := 0; home != nil && i < len(home.macros); i++ {
+		for i := 0; home != nil && home.pastes && i < len(home.macros); i++ {
 			pieces := home.macros[i].clockPieces()
 			if pieces == nil {
 				continue

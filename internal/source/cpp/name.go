@@ -15,7 +15,7 @@ func (u *Unit) ExpandsOwnPath(headers []*Unit) bool {
 		if header.builtinPath || slices.Contains(header.pieces, "__BASE_FILE__") {
 			return true
 		}
-		all = append(all, &Unit{macros: header.macros, path: header.path})
+		all = append(all, &Unit{macros: header.macros, path: header.path, pastes: header.pastes})
 	}
 	return slices.ContainsFunc(all, func(home *Unit) bool { return home.path && reachesCode(home, pathNames, all) })
 }

@@ -16,47 +16,6 @@ func (t token) isProbe() bool {
 	return t.kind == identifier && (t.text == hasInclude || t.text == hasIncludeNext || t.text == hasEmbed)
 }
 
-// An index says where each word occurs. It picks out, from the many thousand
-// conditions of a walk, the few that can come to test for a file.
-type index struct {
-	uses   map[string]*uses
-	pastes bool // some macro has ##
-}
-
-type uses struct {
-	macros     []string // whose body has the word
-	conditions []int
-}
-
-func (x *index) of(word string) *uses {
-	u := x.uses[word]
-	if u == nil {
-		u = new(uses)
-		x.uses[word] = u
-	}
-	return u
-}
-
-func (x *index) addMacro(d definition) {
-	params, body := d.split()
-	x.pastes = x.pastes || strings.Contains(body, "##") || strings.Contains(body, "%:%:")
-	names := slices.AppendSeq(make([]string, 0, 16), words(params)) // on the stack
-	for word := range words(body) {
-		if !slices.Contains(names, word) {
-			if u := x.of(word); len(u.macros) == 0 || u.macros[len(u.macros)-1] != d.name {
-				u.macros = append(u.macros, d.name)
-			}
-		}
-	}
-}
-
-func (x *index) addCondition(id int, text string) {
-	for word := range words(text) {
-		u := x.of(word)
-		u.conditions = append(u.conditions, id)
-	}
-}
-
 // probing returns the words whose expansion can lead to a probe, and the conditions
 // that have one. follows says which stems of a word to take into account.
 func (x *index) probing(follows func(word, stem string) bool) (leads map[string]bool, conditions []int) {
@@ -68,7 +27,7 @@ func (x *index) probing(follows func(word, stem string) bool) (leads map[string]
 			continue
 		}
 		leads[word] = true
-		if u := x.uses[word]; u != nil {
+		if u := x.usesOf(word); u != nil {
 			todo = append(todo, u.macros...)
 			conditions = append(conditions, u.conditions...)
 		}
@@ -96,10 +55,10 @@ func (x *index) stems(name string) []string {
 	starts := []int{len(name)} // of the suffixes that can be made
 	for i := len(name) - 1; i > 0; i-- {
 		if slices.ContainsFunc(starts, func(end int) bool {
-			return x.uses[name[i:end]] != nil || end == i+1 && isDigit(name[i])
+			return x.has(name[i:end]) || end == i+1 && isDigit(name[i])
 		}) {
 			starts = append(starts, i)
-			if x.uses[name[:i]] != nil {
+			if x.has(name[:i]) {
 				stems = append(stems, name[:i])
 			}
 		}

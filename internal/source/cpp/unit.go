@@ -40,13 +40,14 @@ type Unit struct {
 	conditions []site
 	macros     []definition
 	code       wordSet  // the identifiers outside #define and #if
+	keys       wordSet  // see index
 	pieces     []string // words that are a volatile name or a part of one
 	// These say whether the text names the clock or its path at all, and whether
 	// it does so other than by the whole name in the body of a macro.
 	clock, clockInCode bool
 	path, pathInCode   bool
 	builtinPath        bool
-	depends            bool
+	depends, pastes    bool
 	once               bool
 	lendsOnce          bool
 }
@@ -140,6 +141,7 @@ func (u *Unit) read(text []byte) {
 }
 
 func (u *Unit) finish() {
+	u.indexKeys()
 	u.once = u.once || u.code.has("once")
 	u.clock, u.clockInCode = u.names(clockNames)
 	u.path, u.pathInCode = u.names(pathNames)

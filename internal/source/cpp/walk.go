@@ -32,8 +32,6 @@ type Walker[ID comparable] struct {
 	Includes func(ID) []Ref
 	// Literal expands no macro. The walk then misses the references that macros make.
 	Literal bool
-	// MaxFiles, if not zero, ends the walk after that many files.
-	MaxFiles int
 }
 
 // Walk walks each file once, in an order that depends only on roots and on what
@@ -47,13 +45,14 @@ func (options Walker[ID]) Walk(ctx context.Context, roots []File[ID]) []Doubt[ID
 		seen:    map[ID]bool{},
 		opened:  map[reference[ID]]bool{},
 		doubted: map[Doubt[ID]]bool{},
+		index:   newIndex(predefined()),
 	}
 	w.enqueue(roots)
 	// A new file may bring a definition that gives an earlier directive another meaning.
 	for next := 0; next < len(w.files); {
 		first := next
 		for ; next < len(w.files); next++ {
-			if ctx.Err() != nil || w.MaxFiles > 0 && next == w.MaxFiles {
+			if ctx.Err() != nil {
 				return nil
 			}
 			w.visit(w.files[next])
@@ -86,8 +85,7 @@ type walker[ID comparable] struct {
 	seen   map[ID]bool
 	opened map[reference[ID]]bool
 
-	macros     map[string][]*macro
-	index      index
+	index      *index
 	includes   []place[ID]
 	conditions []place[ID]
 	doubts     []Doubt[ID]
@@ -123,50 +121,37 @@ func (w *walker[ID]) follow(from ID, ref Ref) {
 }
 
 func (w *walker[ID]) visit(f File[ID]) {
-	u := f.Unit
-	refs := u.refs
 	if w.Includes != nil {
-		refs = slices.Concat(w.Includes(f.ID), slices.DeleteFunc(slices.Clone(refs), func(ref Ref) bool { return !ref.Probe }))
+		for _, ref := range w.Includes(f.ID) {
+			w.follow(f.ID, ref)
+		}
 	}
-	for _, ref := range refs {
-		w.follow(f.ID, ref)
+	for _, ref := range f.Unit.refs {
+		if ref.Probe || w.Includes == nil {
+			w.follow(f.ID, ref)
+		}
 	}
 }
 
 // learn notes the macros of some files, and their directives that macros can give a meaning.
 func (w *walker[ID]) learn(files []File[ID]) {
-	if w.macros == nil { // growing these tables would take as long as filling them
-		size := 0
+	if w.index.latest == nil { // growing these would take as long as filling them
+		keys, conditions := 0, 0
 		for _, f := range files {
-			size += len(f.Unit.macros)
+			keys, conditions = keys+f.Unit.keys.used, conditions+len(f.Unit.conditions)
 		}
-		w.macros, w.index.uses = make(map[string][]*macro, size), make(map[string]*uses, size)
-		for _, d := range predefined() {
-			w.define(d)
-		}
+		w.index.latest, w.index.links, w.conditions = make(map[uint64]int32, keys), make([]link, 0, keys), make([]place[ID], 0, conditions)
 	}
 	for _, f := range files {
 		u := f.Unit
-		for _, d := range u.macros {
-			w.define(d)
-		}
+		w.index.addLazily(u, len(w.conditions))
 		for i := 0; i < len(u.includes) && w.Includes == nil; i++ {
 			w.includes = append(w.includes, place[ID]{site: &u.includes[i], in: f.ID})
 		}
 		for i := range u.conditions {
-			w.index.addCondition(len(w.conditions), u.conditions[i].operand)
 			w.conditions = append(w.conditions, place[ID]{site: &u.conditions[i], in: f.ID})
 		}
 	}
-}
-
-func (w *walker[ID]) define(d definition) {
-	known := w.macros[d.name]
-	if len(known) <= maxWorlds && slices.ContainsFunc(known, func(m *macro) bool { return m.text == d.rest }) {
-		return
-	}
-	w.macros[d.name] = append(known, &macro{text: d.rest})
-	w.index.addMacro(d)
 }
 
 func (w *walker[ID]) doubt(d Doubt[ID]) {
@@ -189,7 +174,7 @@ func (w *walker[ID]) resolve(p *place[ID], work func(*resolution[ID], []token)) 
 	if p.doubted {
 		return
 	}
-	r := &resolution[ID]{expander: expander{macros: w.macros}, walker: w, from: p.in}
+	r := &resolution[ID]{expander: expander{definitions: w.index.definitions}, walker: w, from: p.in}
 	r.probe = func(operator string, operand []token) {
 		r.follow(Ref{Probe: true, Next: operator == hasIncludeNext}, operand)
 	}
@@ -249,7 +234,7 @@ func (r *resolution[ID]) evaluate(line []token) {
 func (w *walker[ID]) doubtProbesInCode() {
 	leads, _ := w.index.probing(tellingStem)
 	for _, name := range slices.Sorted(maps.Keys(leads)) {
-		if w.macros[name] == nil && !(token{kind: identifier, text: name}).isProbe() {
+		if w.index.definitions(name) == nil && !(token{kind: identifier, text: name}).isProbe() {
 			continue
 		}
 		for _, f := range w.files {

@@ -18,14 +18,18 @@ func (s *wordSet) find(hash uint64) *uint64 {
 	return &s.slots[i]
 }
 
-func (s *wordSet) add(word []byte) {
+// inUse keeps a hash from being 0.
+const inUse = 1 << 63
+
+func (s *wordSet) add(word []byte) { s.addHash(xxhash.Sum64(word) | inUse) }
+
+func (s *wordSet) addHash(hash uint64) {
 	if old := s.slots; 2*s.used >= len(old) {
 		s.slots = make([]uint64, max(64, 2*len(old)))
 		for _, hash := range old {
 			*s.find(hash) = hash
 		}
 	}
-	hash := xxhash.Sum64(word) | 1<<63
 	if slot := s.find(hash); *slot == 0 {
 		*slot = hash
 		s.used++
@@ -33,5 +37,5 @@ func (s *wordSet) add(word []byte) {
 }
 
 func (s *wordSet) has(word string) bool {
-	return s.used > 0 && *s.find(xxhash.Sum64String(word) | 1<<63) != 0
+	return s.used > 0 && *s.find(useKey(word)) != 0
 }

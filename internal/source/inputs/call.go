@@ -41,8 +41,9 @@ func CallIsRelative(job *cuda.Job) bool {
 
 // ScanCall is Scan for a call. mentioned reports whether the call's own texts spell out a directory.
 func (t *Tracker) ScanCall(ctx context.Context, job *cuda.Job, p *SearchPath, sys *System, out *cuda.Output, mentioned func(dir string) bool) *Scan {
-	t.ReadAhead(ctx, job.Dir, out.Read)
-	w := t.newWalker(t.newSnapshot(), Subject{Job: job, SearchPath: p}, sys, &readSet{})
+	snap := t.newSnapshot()
+	snap.readAhead(ctx, job.Dir, out.Read)
+	w := t.newWalker(snap, Subject{Job: job, SearchPath: p}, sys, &readSet{})
 	c := &callScan{walker: w, unreached: map[string]bool{}, wasRead: map[inode]bool{}}
 	for _, name := range out.Read {
 		stamp := w.user.snapshot.stat(w.user.abs(name))

@@ -257,3 +257,19 @@ func TestAPredictionIsVouchedForUnlessItMayHaveOverlookedSomething(t *testing.T)
 		}
 	}
 }
+
+func TestASurveyCountsTheHeadersThatItNamesButDoesNotFollow(t *testing.T) {
+	w := newWorld(t)
+	var many strings.Builder
+	for i := range 100 {
+		fmt.Fprintf(&many, "#include <h%d.h>\n", i)
+		w.write(fmt.Sprintf("two/h%d.h", i), "#include <deep.h>\n")
+	}
+	w.write("two/a.h", many.String())
+	tracker := w.tracker()
+	before := tracker.Survey(t.Context(), w.subject()).Digest()
+	w.observe(tracker)
+	assert.Equal(t, before, tracker.Survey(t.Context(), w.subject()).Digest(), "what a process has parsed plays no part")
+	w.write("two/h99.h", "// edited\n")
+	assert.NotEqual(t, before, tracker.Survey(t.Context(), w.subject()).Digest())
+}

@@ -25,8 +25,7 @@ func (t *Tracker) Installed(job *cuda.Job, tried []string) *Installed {
 	if dir := nvrtccall.NameDir(job.Name); dir != "" {
 		paths = append(paths, dir)
 	}
-	in := &Installed{paths, make([]Stamp, len(paths))}
-	stampEach(paths, in.stamps)
+	in := &Installed{paths, stampAll(paths, 0)}
 	since := t.now().Add(-installedAge)
 	if slices.ContainsFunc(in.stamps, func(s Stamp) bool { return s.ChangedSince(since) }) {
 		return nil
@@ -40,8 +39,7 @@ func (in *Installed) Unchanged() error {
 	if in == nil {
 		return nil
 	}
-	now := make([]Stamp, len(in.paths))
-	stampEach(in.paths, now)
+	now := stampAll(in.paths, 0)
 	for i, was := range in.stamps {
 		if now[i] != was && (!was.dir() || now[i].inode() != was.inode()) {
 			return fmt.Errorf("%s: %w", in.paths[i], ErrEdited)

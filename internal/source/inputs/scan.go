@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/kernelc/kernelc/cuda"
@@ -55,31 +53,18 @@ type Subject struct {
 // few dozen. It expands no macro and does not enter the toolchain's headers, and so
 // is quick. It serves to notice edits and to tell requests apart, never to hit.
 func (t *Tracker) Survey(ctx context.Context, of Subject) *Scan {
-	maxFiles := 64
-	if of.Job.Format == nvrtccall.Format { // a call names the toolkit's headers as if they were its own
-		maxFiles = 16
-	}
 	w := t.newWalker(t.newSnapshot(), of, nil, &readSet{})
-	w.walk(ctx, cpp.Walker[node]{Literal: true, MaxFiles: maxFiles}, new(cuda.Output))
+	w.maxTexts = 64
+	if of.Job.Format == nvrtccall.Format { // a call names the toolkit's headers as if they were its own
+		w.maxTexts = 16
+	}
+	w.walk(ctx, cpp.Walker[node]{Literal: true}, new(cuda.Output))
 	return &Scan{Untracked: w.unreadable, ended: t.now(), snapshot: w.user.snapshot, user: w.user}
 }
 
 // ReadAhead fills the Tracker's memory with some files, on all cores.
 func (t *Tracker) ReadAhead(ctx context.Context, dir string, files []string) {
-	workers := min(runtime.GOMAXPROCS(0), maxStampWorkers, 1+len(files)/stampsPerWorker)
-	var wg sync.WaitGroup
-	for worker := range workers {
-		wg.Go(func() {
-			for i := worker; i < len(files) && ctx.Err() == nil; i += workers {
-				path := paths.Join(dir, files[i])
-				if stamp := StampOf(path); stamp.regular() && stamp.stable(t.now()) {
-					// The compiles of a batch end together, with the same files. The walk meets any error again.
-					_, _, _ = t.reading.Do(path, func() (any, error) { return t.file(path, stamp, true) })
-				}
-			}
-		})
-	}
-	wg.Wait()
+	t.newSnapshot().readAhead(ctx, dir, files)
 }
 
 // Scan finds the dependencies of a compile from what it was seen to do: its
@@ -87,8 +72,8 @@ func (t *Tracker) ReadAhead(ctx context.Context, dir string, files []string) {
 // branch of the files in out.Read could name. If it lists none, that goes for all files.
 // When ctx ends, the result means nothing.
 func (t *Tracker) Scan(ctx context.Context, of Subject, sys *System, out *cuda.Output) *Scan {
-	t.ReadAhead(ctx, of.Job.Dir, out.Read)
 	snap := t.newSnapshot()
+	snap.readAhead(ctx, of.Job.Dir, out.Read)
 	set := &readSet{complete: out.Read != nil || out.Tried != nil, unreached: map[inode]string{}, sizesAndTimes: map[[2]int64]bool{}}
 	for _, name := range out.Read {
 		stamp := snap.stat(paths.Join(of.Job.Dir, name))
@@ -186,7 +171,9 @@ func (s *Scan) Since(before *Scan) error {
 
 // Unchanged checks that all is still as the scan saw it. It must follow Observe.
 func (s *Scan) Unchanged() error {
-	return (&Scan{snapshot: s.snapshot.tracker.newSnapshot(), user: s.user}).Since(s)
+	now := s.snapshot.tracker.newSnapshot()
+	now.statAll(slices.Collect(maps.Keys(s.snapshot.stamps)))
+	return (&Scan{snapshot: now, user: s.user}).Since(s)
 }
 
 // maybeSwapped reports whether a directory may have been moved away and back.
@@ -257,7 +244,9 @@ func (s *Scan) Observe(ctx context.Context, ofUser, ofSystem Embedded) (user, sy
 	observe := func(b *recipeBuilder, embedded Embedded) Observation {
 		b.embedded = embedded
 		snap := s.snapshot.fork()
-		out, r := b.run(snap, b.searchPath), b.recipe()
+		packed := make(chan Recipe)
+		go func() { packed <- b.recipe() }()
+		out, r := b.run(snap, b.searchPath), <-packed
 		if snap.err != nil {
 			s.snapshot.fail(snap.err)
 		} else {

@@ -1,9 +1,11 @@
 package inputs
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/internal/base/paths"
+	"github.com/kernelc/kernelc/internal/base/turns"
 )
 
 // A snapshot is one look at the file system. It asks about each path once, so that its
@@ -53,11 +56,39 @@ func (snap *snapshot) fork() *snapshot {
 }
 
 func (snap *snapshot) stat(path string) Stamp {
-	s, ok := snap.stamps[path]
-	if ok {
+	if s, ok := snap.stamps[path]; ok {
 		return s
 	}
-	s = linkStampOf(path)
+	return snap.add(path, linkStampOf(path))
+}
+
+// statAll fills a new snapshot, faster than stat would. It sorts paths.
+func (snap *snapshot) statAll(paths []string) {
+	slices.Sort(paths)
+	snap.stamps = make(map[string]Stamp, 2*len(paths)) // with room for their directories, and for places tried in vain
+	for i, s := range stampAll(paths, unix.AT_SYMLINK_NOFOLLOW) {
+		snap.add(paths[i], s)
+	}
+}
+
+// readAhead fills a new snapshot with the status of some files, and the Tracker's memory with their content.
+func (snap *snapshot) readAhead(ctx context.Context, dir string, names []string) {
+	t, files := snap.tracker, make([]string, len(names))
+	for i, name := range names {
+		files[i] = paths.Join(dir, name)
+	}
+	snap.statAll(files)
+	snap.files = make(map[string]File, len(files))
+	turns.Spread(len(files), min(runtime.GOMAXPROCS(0), maxStampWorkers, 1+len(files)/stampsPerWorker), func(i int) {
+		if path, stamp := files[i], snap.stamps[files[i]]; ctx.Err() == nil && stamp.regular() && stamp.stable(snap.taken) {
+			// The compiles of a batch end together, with the same files. The walk meets any error again.
+			_, _, _ = t.reading.Do(path, func() (any, error) { return t.file(path, stamp, true) })
+		}
+	})
+}
+
+// add notes the status of a path itself, and returns that of what it leads to.
+func (snap *snapshot) add(path string, s Stamp) Stamp {
 	if s.link() {
 		snap.links[path] = s
 		s = StampOf(path)

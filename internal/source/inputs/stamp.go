@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kernelc/kernelc/internal/base/turns"
 	"github.com/kernelc/kernelc/internal/base/wire"
 )
 
@@ -17,6 +18,9 @@ const (
 	racyWindow = 2 * time.Second
 	// fineTick bounds the step of the kernel's clock for timestamps.
 	fineTick = 10 * time.Millisecond
+	// Each goroutine of stampAll takes this many paths at least.
+	stampsPerWorker = 32
+	maxStampWorkers = 8
 )
 
 // A Stamp is the status of a path. The zero Stamp is that of an absent one.
@@ -31,10 +35,10 @@ type Stamp struct {
 // StampOf returns the status of what path leads to.
 func StampOf(path string) Stamp { return stampAt(unix.AT_FDCWD, path, 0) }
 
-// stampEach is StampOf for each of paths, and faster if they are sorted. Most of
+// stampEach is stampAt for each of paths, and faster if they are sorted. Most of
 // the cost of a status is the walk to it, so it walks once to a directory that
 // holds a run of them.
-func stampEach(paths []string, stamps []Stamp) {
+func stampEach(paths []string, stamps []Stamp, flags int) {
 	const worthOpening = 4
 	for i := 0; i < len(paths); {
 		dir := paths[i][:strings.LastIndexByte(paths[i], '/')+1]
@@ -49,12 +53,27 @@ func stampEach(paths []string, stamps []Stamp) {
 			}
 		}
 		for ; i < end; i++ {
-			stamps[i] = stampAt(fd, paths[i][skip:], 0)
+			stamps[i] = stampAt(fd, paths[i][skip:], flags)
 		}
 		if skip > 0 {
 			unix.Close(fd)
 		}
 	}
+}
+
+// stampAll shares a long list among goroutines, since on a network file system each status is a round trip.
+func stampAll(paths []string, flags int) []Stamp {
+	stamps := make([]Stamp, len(paths))
+	if len(paths) < 2*stampsPerWorker {
+		stampEach(paths, stamps, flags)
+		return stamps
+	}
+	workers := min(len(paths)/stampsPerWorker, maxStampWorkers)
+	turns.Spread(workers, workers, func(worker int) {
+		from, to := worker*len(paths)/workers, (worker+1)*len(paths)/workers
+		stampEach(paths[from:to], stamps[from:to], flags)
+	})
+	return stamps
 }
 
 func isChild(dir, path string) bool {

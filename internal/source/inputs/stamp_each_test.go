@@ -26,7 +26,7 @@ func TestStampingARunEqualsStampingEachPath(t *testing.T) {
 		}
 	}
 	stamps := make([]Stamp, len(paths))
-	stampEach(paths, stamps)
+	stampEach(paths, stamps, 0)
 	for i, path := range paths {
 		assert.Equal(t, StampOf(path), stamps[i], path)
 	}

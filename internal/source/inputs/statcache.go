@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"maps"
 	"slices"
-	"sync"
 
 	"github.com/kernelc/kernelc/internal/base/wire"
 )
@@ -17,9 +16,6 @@ const (
 	// A sum is left for other processes only if that saves more than reading the note
 	// costs.
 	minPathsForNote = 32
-	// Each goroutine of StampsOf takes this many paths at least.
-	stampsPerWorker = 32
-	maxStampWorkers = 8
 )
 
 // A cachedSum is an item of the stat cache: while its paths keep their stamps, running
@@ -69,23 +65,8 @@ func (snap *snapshot) cachedSum(sum wire.Digest) *cachedSum {
 
 func (cached *cachedSum) valid() bool { return StampsOf(cached.paths) == cached.stamps }
 
-// StampsOf returns a digest of the status of some paths. Long lists are shared
-// among goroutines, since on a network file system each is a round trip.
-func StampsOf(paths []string) wire.Digest {
-	stamps := make([]Stamp, len(paths))
-	workers := max(1, min(len(paths)/stampsPerWorker, maxStampWorkers))
-	work := func(worker int) {
-		from, to := worker*len(paths)/workers, (worker+1)*len(paths)/workers
-		stampEach(paths[from:to], stamps[from:to])
-	}
-	var wg sync.WaitGroup
-	for worker := 1; worker < workers; worker++ {
-		wg.Go(func() { work(worker) })
-	}
-	work(0)
-	wg.Wait()
-	return digestStamps(stamps)
-}
+// StampsOf returns a digest of the status of some paths.
+func StampsOf(paths []string) wire.Digest { return digestStamps(stampAll(paths, 0)) }
 
 func digestStamps(stamps []Stamp) wire.Digest {
 	return sha256.Sum256(wire.Encode(40*len(stamps), func(c *wire.Coder) {

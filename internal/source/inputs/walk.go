@@ -66,6 +66,8 @@ type walker struct {
 	read         *readSet
 	absent       map[string]bool
 	units        map[node]*cpp.Unit
+	// maxTexts, if not zero, is how many texts are followed. Further files only count by their content.
+	maxTexts int
 	// unreadable and unknown are the first of each that was met: see Scan.
 	unreadable, unknown string
 }
@@ -299,6 +301,8 @@ func (w *walker) recordNew(b *recipeBuilder, s search, ref cpp.Ref) (files []cpp
 			if m.stamp.Errno == 0 {
 				w.unreadable = cmp.Or(w.unreadable, m.path+" is "+errNotRegular.Error())
 			}
+		} else if w.maxTexts > 0 && len(w.units) >= w.maxTexts && !ref.Probe {
+			b.snapshot.read(b.abs(m.path), false)
 		} else if !ref.Probe {
 			unit := b.snapshot.read(b.abs(m.path), true).unit
 			if b == w.user && unit != nil && unit.MaybeOnce() {
