@@ -68,7 +68,6 @@ Options after -- go to the compiler.`,
 }
 
 func (s *session) compile(ctx context.Context, req compiler.Request, f compileFlags) error {
-	collectSeldom()
 	path := outputPath(f.output, req)
 	if isManifest(req.File) {
 		s.fail(usagef("%s is the name of a manifest; `kernelc warm` compiles those", req.File))

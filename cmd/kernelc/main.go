@@ -40,6 +40,7 @@ func main() {
 	if len(a.args) > 0 && a.args[0] == "run" { // a signal that was caught here would never reach the program
 		os.Exit(int(a.run(context.Background())))
 	}
+	collectSeldomAtFirst()
 	os.Exit(int(a.run(untilSignal())))
 }
 
@@ -61,11 +62,12 @@ func growStack() {
 	runtime.KeepAlive(&frame)
 }
 
-// collectSeldom suits a command that serves one request. Its heap stays small, and at the
-// usual pace the collector would add a twentieth to a hit by the second key.
-func collectSeldom() {
+// collectSeldomAtFirst suits a command that is served from the cache. It ends within
+// a second, and at the usual pace the collector would add up to a tenth to its time.
+func collectSeldomAtFirst() {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(400)
+		usual := debug.SetGCPercent(400)
+		time.AfterFunc(time.Second, func() { debug.SetGCPercent(usual) })
 	}
 }
 

@@ -30,7 +30,6 @@ What cannot be cached is passed to the real nvcc, whose exit status this has.`,
 
 // nvcc never fails a build over kernelc's own settings.
 func (a *app) nvcc(ctx context.Context, args []string) exitStatus {
-	collectSeldom()
 	settings, err := config.Read()
 	var cfg compiler.Config
 	if err == nil {

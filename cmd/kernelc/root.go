@@ -30,17 +30,15 @@ usage, settings or manifest; 3 the machine lacks a toolchain, MPI or a GPU.`,
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.SetFlagErrorFunc(misuse)
+	// Describing every command would add a fortieth to a hit.
+	if len(a.args) > 0 && a.args[0] == "compile" {
+		root.CompletionOptions.DisableDefaultCmd = true
+		root.AddCommand(a.compileCommand())
+		return root
+	}
 	root.AddCommand(
-		a.runCommand(),
-		a.compileCommand(),
-		a.warmCommand(),
-		a.tuneCommand(),
-		a.explainCommand(),
-		a.cacheCommand(),
-		a.doctorCommand(),
-		a.nvccCommand(),
-		a.standInCommand(),
-		a.versionCommand(),
+		a.runCommand(), a.compileCommand(), a.warmCommand(), a.tuneCommand(), a.explainCommand(),
+		a.cacheCommand(), a.doctorCommand(), a.nvccCommand(), a.standInCommand(), a.versionCommand(),
 	)
 	adoptCompletion(root)
 	return root
