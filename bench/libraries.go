@@ -132,21 +132,26 @@ func libraryMisses(ctx context.Context, l *lab) error {
 				return err
 			}
 		}
-		medians, err := race(l.rounds(3), miss, wrapped, plain)
+		once, err := plain()
+		if err != nil {
+			return err
+		}
+		rounds := l.rounds(max(3, int(8*time.Second/once))) // the short compiles are the noisy ones
+		medians, err := race(rounds, miss, wrapped, plain)
 		if err != nil {
 			return err
 		}
 		if _, err := miss(); err != nil { // a wrapper's second key is not nvcc's own
 			return err
 		}
-		comment, err := race(l.rounds(5), p.afterEdit(ctx, &p.comments, l.nvcc, preprocessed))
+		comment, err := race(rounds, p.afterEdit(ctx, &p.comments, l.nvcc, preprocessed), plain)
 		if err != nil {
 			return err
 		}
 		const slack = 100 * time.Millisecond
 		l.add(row{"A miss on " + lib.name, "plain nvcc", medians[0], medians[2], target{factor: 1.1, slack: slack}},
 			row{"The same behind a wrapper", "plain nvcc", medians[1], medians[2], target{factor: 1.35, slack: slack}},
-			row{"The same after an edit to a comment", "plain nvcc", comment[0], medians[2], atMost(0.45)})
+			row{"The same after an edit to a comment", "plain nvcc", comment[0], comment[1], atMost(0.45)})
 	}
 	return nil
 }
