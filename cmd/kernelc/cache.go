@@ -41,22 +41,26 @@ func (a *app) cacheCommand() *cobra.Command {
 // show itself to people.
 type printable interface{ print(*app) }
 
-// reporting gives cmd the flag --json, and has it print what run returns, even
-// beside an error.
+// reporting gives cmd the flag --json, and has it run within a session of its own
+// and print what run returns, even beside an error.
 func (a *app) reporting(cmd *cobra.Command, run func(context.Context, *session, []string) (printable, error)) *cobra.Command {
-	var json bool
-	addJSONFlag(cmd, &json)
-	cmd.RunE = a.alone(func(ctx context.Context, s *session, args []string) error {
+	a.addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		s, _ := a.openSession(ctx, false) // There are no other ranks to reach.
+		if s.failure != nil {
+			return s.close(ctx, s.failure)
+		}
 		result, err := run(ctx, s, args)
 		switch {
 		case result == nil:
-		case json:
+		case a.json:
 			_ = a.printJSON(result) // A failed write shows in flush.
 		default:
 			result.print(a)
 		}
-		return err
-	})
+		return s.close(ctx, err)
+	}
 	return cmd
 }
 
@@ -130,9 +134,6 @@ func breakdown[K ~string](counts map[K]int64) string {
 	}
 	return fmt.Sprintf("%d (%s)", total, strings.Join(parts, ", "))
 }
-
-// listOf keeps null out of JSON.
-func listOf[T any](items []T) []T { return append([]T{}, items...) }
 
 func byteSize[N int | int64](n N) string { return humanize.IBytes(uint64(n)) }
 

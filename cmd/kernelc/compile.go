@@ -16,15 +16,12 @@ import (
 // compileFlags are the flags of compile and of explain.
 type compileFlags struct {
 	manifest.Overrides
-	sessionOptions
 	output string
-	json   bool
 }
 
 func (f *compileFlags) addTo(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write the image to `PATH`, or to standard output for - (default: gemm.cubin for gemm.cu)")
 	addRequestFlags(cmd, &f.Overrides)
-	addJSONFlag(cmd, &f.json)
 }
 
 // request makes the one request of a command line. Every rank must call it.
@@ -61,19 +58,20 @@ Options after -- go to the compiler.`,
   mpirun -n 8 kernelc compile gemm.cu --mpi --json`,
 	}
 	f.addTo(cmd)
-	a.collective(cmd, &f.sessionOptions, "compile once for all ranks of the MPI job", func(ctx context.Context, s *session, args []string) error {
-		return s.compile(ctx, f.request(ctx, s, cmd, args), f)
+	a.addJSONFlag(cmd)
+	a.collective(cmd, "compile once for all ranks of the MPI job", func(ctx context.Context, s *session, args []string) error {
+		return s.compile(ctx, f.request(ctx, s, cmd, args), f.output)
 	})
 	return cmd
 }
 
-func (s *session) compile(ctx context.Context, req compiler.Request, f compileFlags) error {
-	path := outputPath(f.output, req)
+func (s *session) compile(ctx context.Context, req compiler.Request, output string) error {
+	path := outputPath(output, req)
 	if isManifest(req.File) {
 		s.fail(usagef("%s is the name of a manifest; `kernelc warm` compiles those", req.File))
 	}
 	if s.failure == nil {
-		s.fail(s.checkOutput(path, f.json, req.Emit != compiler.PTX, req.File))
+		s.fail(s.checkOutput(path, s.json, req.Emit != compiler.PTX, req.File))
 	}
 	out := s.serve(ctx, compiler.Batch{Requests: []compiler.Request{req}})
 	s.report(ctx, out.failures)
@@ -93,7 +91,7 @@ func (s *session) compile(ctx context.Context, req compiler.Request, f compileFl
 
 	switch {
 	case path == stdio || result.Artifact == nil && result.Err == nil:
-	case f.json:
+	case s.json:
 		line := compileLine{kernelJSON: describe(req, result), Output: path, placeJSON: s.place()}
 		if result.Err != nil {
 			line.Output = ""

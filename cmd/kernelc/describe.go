@@ -37,8 +37,7 @@ func describe(req compiler.Request, r compiler.Result) kernelJSON {
 	if art := r.Artifact; art != nil {
 		sum := sha256.Sum256(art.Image)
 		k.SHA256, k.Size = hex.EncodeToString(sum[:]), len(art.Image)
-		k.Symbols, k.Kernels = map[string]string{}, art.Kernels // never null
-		maps.Copy(k.Symbols, art.Symbols)
+		k.Symbols, k.Kernels = mapOf(art.Symbols), art.Kernels
 	}
 	return k
 }
@@ -56,6 +55,12 @@ func outline(req compiler.Request, r compiler.Result) kernelJSON {
 	}
 	return k
 }
+
+// listOf keeps null out of JSON.
+func listOf[T any](items []T) []T { return append([]T{}, items...) }
+
+// mapOf keeps null out of JSON.
+func mapOf[V any](m map[string]V) map[string]V { return maps.Collect(maps.All(m)) }
 
 // placeJSON tells apart the lines that the ranks of a job print.
 type placeJSON struct {

@@ -12,7 +12,7 @@ import (
 
 func (a *app) doctorCommand() *cobra.Command {
 	opts := doctor.Options{ProbeArgs: []string{"doctor", "--probe"}}
-	var asJSON, probe bool
+	var probe bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the toolchain, GPUs, caches and MPI, and say how to mend them",
@@ -29,19 +29,19 @@ The exit status is 1 if there is a fault, and otherwise 0.`,
 			case opts.Timeout <= 0:
 				return usagef("--timeout must be positive")
 			}
-			return a.doctor(cmd.Context(), opts, asJSON)
+			return a.doctor(cmd.Context(), opts)
 		},
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&opts.MPI, "mpi", false, "examine every node of the job, and show what differs")
-	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
+	flags.BoolVar(&a.json, "json", false, "print the report as JSON")
 	flags.DurationVar(&opts.Timeout, "timeout", doctor.DefaultTimeout, "the longest wait for one probe")
 	flags.BoolVar(&probe, "probe", false, "serve one probe of another doctor")
 	flags.Lookup("probe").Hidden = true
 	return cmd
 }
 
-func (a *app) doctor(ctx context.Context, opts doctor.Options, asJSON bool) error {
+func (a *app) doctor(ctx context.Context, opts doctor.Options) error {
 	var err error
 	if opts.Settings, err = config.Read(); err != nil {
 		opts.SettingsError = err.Error()
@@ -53,7 +53,7 @@ func (a *app) doctor(ctx context.Context, opts doctor.Options, asJSON bool) erro
 	case report == nil:
 		// Rank 0 fails for the job. If this rank did, the launcher could kill rank 0 before it prints.
 		return nil
-	case asJSON:
+	case a.json:
 		err = a.printJSON(report)
 	default:
 		err = report.WriteText(a.stdout)

@@ -24,19 +24,22 @@ and for one with a tune section, says whether tune would search again.`,
 		Example: "  kernelc explain gemm.cu --arch sm_90 -D TILE=32",
 	}
 	f.addTo(cmd)
+	a.addJSONFlag(cmd)
 	cmd.Flag("output").Usage = "ignored, so that a compile command can be explained as it is"
-	a.collective(cmd, &f.sessionOptions, "have each rank of the MPI job answer for itself", func(ctx context.Context, s *session, args []string) error {
+	a.collective(cmd, "have each rank of the MPI job answer for itself", func(ctx context.Context, s *session, args []string) error {
 		req := f.request(ctx, s, cmd, args)
 		requests := []compiler.Request{req}
 		if isManifest(req.File) && s.failure == nil {
 			f.Options = req.Options
 			var tunables []*manifest.Tunable
 			if tunables, requests, s.failure = s.splitTargets([]string{req.File}, f.Overrides); len(tunables) > 0 {
-				s.fail(s.explainTuning(ctx, tunables, f.json))
+				s.fail(s.explainTuning(ctx, tunables))
 			}
 		}
 		for _, req := range requests {
-			s.fail(s.explain(ctx, req, f.json))
+			if s.failure == nil {
+				s.failure = s.explain(ctx, req)
+			}
 		}
 		return s.failure
 	})
@@ -59,10 +62,7 @@ type explanationJSON struct {
 	Problem record.Problem `json:"problem,omitempty"`
 }
 
-func (s *session) explain(ctx context.Context, req compiler.Request, json bool) error {
-	if s.failure != nil {
-		return s.failure
-	}
+func (s *session) explain(ctx context.Context, req compiler.Request) error {
 	e, err := s.compiler.Explain(ctx, req)
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func (s *session) explain(ctx context.Context, req compiler.Request, json bool) 
 		Name: nameOf(req), Arch: req.Arch, Hit: e.Hit, Preprocessed: e.Preprocessed, Origin: e.Origin, Key: e.Key,
 		Backend: e.Backend, Version: e.Version, Changes: listOf(e.Changes), placeJSON: s.place(),
 	}
-	if json {
+	if s.json {
 		return s.printJSON(doc)
 	}
 
@@ -97,7 +97,7 @@ func (s *session) explain(ctx context.Context, req compiler.Request, json bool) 
 }
 
 // explainTuning says for each kernel and problem whether `kernelc tune` would search.
-func (s *session) explainTuning(ctx context.Context, tunables []*manifest.Tunable, json bool) error {
+func (s *session) explainTuning(ctx context.Context, tunables []*manifest.Tunable) error {
 	gpu, _, err := s.ownGPU()
 	if err != nil {
 		return err
@@ -113,7 +113,7 @@ func (s *session) explainTuning(ctx context.Context, tunables []*manifest.Tunabl
 		}
 		space, hit := t.Question.Space, len(e.Changes) == 0
 		switch {
-		case json:
+		case s.json:
 			err = s.printJSON(explanationJSON{
 				Name: nameOf(space.Base), Arch: gpu.Arch, Hit: hit, Changes: listOf(e.Changes), placeJSON: s.place(), Model: gpu.Model, Problem: space.Problem,
 			})

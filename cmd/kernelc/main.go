@@ -77,6 +77,8 @@ type app struct {
 	stdin  *os.File
 	stdout *bufio.Writer // Results. A failed write shows in flush.
 	stderr *os.File      // Everything else.
+	json   bool          // The flag --json, of whichever command runs.
+	jobs   int           // The flag --jobs.
 }
 
 func (a *app) run(ctx context.Context) exitStatus {

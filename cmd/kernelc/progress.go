@@ -23,9 +23,13 @@ type progress struct {
 	warned   map[string]bool
 }
 
+func canRedraw(out *os.File) bool {
+	return os.Getenv("TERM") != "dumb" && term.IsTerminal(int(out.Fd()))
+}
+
 func newProgress(out *os.File, requests []compiler.Request) *progress {
 	p := &progress{out: out, requests: requests, warned: map[string]bool{}}
-	if len(requests) > 0 && os.Getenv("TERM") != "dumb" && term.IsTerminal(int(out.Fd())) {
+	if len(requests) > 0 && canRedraw(out) {
 		p.bar = progressbar.NewOptions(len(requests),
 			progressbar.OptionSetWriter(out),
 			progressbar.OptionSetDescription("warming"),

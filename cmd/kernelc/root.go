@@ -1,8 +1,8 @@
 package main
 
 import (
-	"context"
 	"errors"
+	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -89,16 +89,17 @@ func exactly(names ...string) cobra.PositionalArgs {
 	}
 }
 
-// alone makes the RunE of a command that has no --mpi.
-func (a *app) alone(run func(context.Context, *session, []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		s, err := a.openSession(cmd.Context(), sessionOptions{})
-		if err != nil {
-			return err
-		}
-		if err = s.failure; err == nil {
-			err = run(cmd.Context(), s, args)
-		}
-		return s.close(cmd.Context(), err)
+// version is set by the linker in a release.
+var version string
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Print kernelc's version",
+		Example: "  kernelc version",
+		Args:    exactly(),
+		Run: func(*cobra.Command, []string) {
+			a.printf("kernelc %s %s %s/%s\n", release.Version(version), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		},
 	}
 }

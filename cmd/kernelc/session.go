@@ -33,16 +33,11 @@ type session struct {
 	began    time.Duration      // By timeline.Now.
 }
 
-type sessionOptions struct {
-	mpi  bool
-	jobs int
-}
-
 // collective gives cmd the flag --mpi, and has it run within a session.
-func (a *app) collective(cmd *cobra.Command, opts *sessionOptions, usage string, run func(context.Context, *session, []string) error) {
-	cmd.Flags().BoolVar(&opts.mpi, "mpi", false, usage)
+func (a *app) collective(cmd *cobra.Command, usage string, run func(context.Context, *session, []string) error) {
+	inJob := cmd.Flags().Bool("mpi", false, usage)
 	start := func(args []string, misused error) error {
-		s, err := a.openSession(cmd.Context(), *opts)
+		s, err := a.openSession(cmd.Context(), *inJob)
 		if err != nil {
 			return errors.Join(misused, err)
 		}
@@ -58,8 +53,8 @@ func (a *app) collective(cmd *cobra.Command, opts *sessionOptions, usage string,
 			err = fmt.Errorf("%w; the compiler's options go after --", err)
 		}
 		// Parsing has stopped at the bad flag, perhaps short of --mpi.
-		opts.mpi = opts.mpi || slices.Contains(a.args, "--mpi")
-		if !opts.mpi {
+		*inJob = *inJob || slices.Contains(a.args, "--mpi")
+		if !*inJob {
 			return misuse(cmd, err)
 		}
 		return start(nil, misuse(cmd, err))
@@ -67,11 +62,11 @@ func (a *app) collective(cmd *cobra.Command, opts *sessionOptions, usage string,
 }
 
 // openSession fails only if there is no way to reach the other ranks.
-func (a *app) openSession(ctx context.Context, opts sessionOptions) (*session, error) {
+func (a *app) openSession(ctx context.Context, inJob bool) (*session, error) {
 	s := &session{app: a, began: timeline.Now()}
 	settings, err := config.Read()
 	s.fail(err)
-	if opts.mpi {
+	if inJob {
 		if err := s.join(ctx, settings); err != nil {
 			return nil, err
 		}
@@ -81,7 +76,7 @@ func (a *app) openSession(ctx context.Context, opts sessionOptions) (*session, e
 	if s.failure != nil {
 		return s, nil
 	}
-	cfg.Jobs = opts.jobs
+	cfg.Jobs = a.jobs
 	if s.job != nil {
 		cfg.Logger = cfg.Logger.With("rank", s.job.rank())
 	}

@@ -12,25 +12,12 @@ import (
 	"github.com/kernelc/kernelc/internal/base/errs"
 )
 
-// expandTargets returns the distinct requests that manifests, sources and
-// directories of sources stand for.
-func (s *session) expandTargets(targets []string, o manifest.Overrides) ([]compiler.Request, error) {
-	return s.expandWith(manifest.Load, targets, o)
-}
-
-// splitTargets is expandTargets, but leaves the kernels that have a tune section unexpanded.
-func (s *session) splitTargets(targets []string, o manifest.Overrides) (tunables []*manifest.Tunable, _ []compiler.Request, _ error) {
-	requests, err := s.expandWith(func(path string, o manifest.Overrides) ([]compiler.Request, error) {
-		found, others, err := manifest.LoadTunable(path, o)
-		tunables = append(tunables, found...)
-		return others, err
-	}, targets, o)
-	return tunables, requests, err
-}
-
+// A manifestLoader returns the requests of a manifest, as manifest.Load does.
 type manifestLoader func(path string, o manifest.Overrides) ([]compiler.Request, error)
 
-func (s *session) expandWith(load manifestLoader, targets []string, o manifest.Overrides) ([]compiler.Request, error) {
+// expandTargets returns the distinct requests that manifests, sources and
+// directories of sources stand for.
+func (s *session) expandTargets(load manifestLoader, targets []string, o manifest.Overrides) ([]compiler.Request, error) {
 	var all []compiler.Request
 	for _, target := range targets {
 		found, err := expandTarget(load, target, o)
@@ -40,6 +27,16 @@ func (s *session) expandWith(load manifestLoader, targets []string, o manifest.O
 		all = append(all, found...)
 	}
 	return s.withArchs(all)
+}
+
+// splitTargets is expandTargets, but leaves the kernels that have a tune section unexpanded.
+func (s *session) splitTargets(targets []string, o manifest.Overrides) (tunables []*manifest.Tunable, _ []compiler.Request, _ error) {
+	requests, err := s.expandTargets(func(path string, o manifest.Overrides) ([]compiler.Request, error) {
+		found, others, err := manifest.LoadTunable(path, o)
+		tunables = append(tunables, found...)
+		return others, err
+	}, targets, o)
+	return tunables, requests, err
 }
 
 // withArchs gives the requests that name no target those of this node's GPUs.

@@ -14,7 +14,7 @@ import (
 )
 
 // checkTrace refuses, before any work is done, a path that could not or should not take the timeline.
-func (s *session) checkTrace(path string, json bool, targets []string) error {
+func (s *session) checkTrace(path string, targets []string) error {
 	// `--trace a.cu b.cu`, with the file forgotten, must not cost a source.
 	if hasExtension(path, ".yaml", ".yml", ".cu", ".cuh") {
 		return usagef("%s is the name of a manifest or a source; --trace takes the file to write, such as trace.json", path)
@@ -25,7 +25,7 @@ func (s *session) checkTrace(path string, json bool, targets []string) error {
 	if _, err := os.Stat(filepath.Dir(path) + "/"); err != nil {
 		return usagef("cannot write %s: %w", path, err)
 	}
-	return s.checkOutput(path, json, false, targets...)
+	return s.checkOutput(path, s.json, false, targets...)
 }
 
 // startTrace records a timeline under the context that it returns, if rank 0 has a path

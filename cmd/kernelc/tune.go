@@ -25,15 +25,6 @@ import (
 // measureCommand is how `kernelc tune` starts the process that measures. It is not for users.
 const measureCommand = "--measure-for-tune"
 
-type tuneFlags struct {
-	sessionOptions
-	manifest.Overrides
-	budget  record.Effort
-	problem record.Problem
-	report  string
-	json    bool
-}
-
 func (a *app) tuneCommand() *cobra.Command {
 	var f tuneFlags
 	cmd := &cobra.Command{
@@ -48,11 +39,11 @@ was interrupted, or whose lists have grown, measures only what is new.`,
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.Var(budgetFlag{&f.budget}, "budget", "bound each search by a time such as 2m, or by a number of variants")
+	flags.Var(funcFlag{"DURATION|COUNT", f.setBudget}, "budget", "bound each search by a time such as 2m, or by a number of variants")
 	flags.StringVar(&f.report, "report", "", "write a page of plots to `FILE.html`")
-	flags.Var(problemFlag{&f.problem}, "problem", "do not search, but give the stored choice that is nearest to these sizes")
-	addJSONFlag(cmd, &f.json)
-	a.collective(cmd, &f.sessionOptions, "share the search among the GPUs of the MPI job", func(ctx context.Context, s *session, args []string) error {
+	flags.Var(funcFlag{"NAME=SIZE,...", f.addSizes}, "problem", "do not search, but give the stored choice that is nearest to these sizes")
+	a.addJSONFlag(cmd)
+	a.collective(cmd, "share the search among the GPUs of the MPI job", func(ctx context.Context, s *session, args []string) error {
 		s.fail(exactly("MANIFEST")(cmd, args))
 		if f.report = orStdout(f.report); f.report == stdio {
 			s.fail(usagef("standard output takes the results; name a file for --report"))
@@ -70,7 +61,7 @@ was interrupted, or whose lists have grown, measures only what is new.`,
 			s.fail(err)
 		}
 		results, err := s.tune(ctx, tunables, &f)
-		return errors.Join(err, s.showTuned(ctx, results, &f, err == nil && s.status == statusDone))
+		return errors.Join(err, s.showTuned(ctx, results, f.report, err == nil && s.status == statusDone))
 	})
 	return cmd
 }
@@ -237,7 +228,7 @@ func (s *session) search(ctx context.Context, team search.Team, t *tuning, uuid 
 	defer bench.Close()
 	task := search.Task{Question: t.Question, Device: uuid, Bench: bench, Reference: t.Reference, Shape: t.Shape}
 	if s.speaks() {
-		progress := newTuneProgress(s.stderr, t.subject())
+		progress := &tuneProgress{out: s.stderr, subject: t.subject(), terminal: canRedraw(s.stderr)}
 		defer progress.clear()
 		task.Progress = progress.update
 	}

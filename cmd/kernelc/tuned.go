@@ -51,15 +51,9 @@ func (t *tuning) subject() string {
 func (s *session) describeTuned(ctx context.Context, t *tuning, a *search.Answer, f *tuneFlags) (tuned, error) {
 	shape, err := t.Shape(a.Winner.Variant, false)
 	extents := func(d launch.Dim) [3]int { return [3]int{d.X, cmp.Or(d.Y, 1), cmp.Or(d.Z, 1)} }
-	orEmpty := func(p record.Problem) record.Problem {
-		if p == nil {
-			return record.Problem{}
-		}
-		return p
-	}
 	result := tuned{choiceJSON{
 		kernelJSON: describe(a.Request, compiler.Result{Artifact: a.Artifact}),
-		Model:      a.Model, Problem: orEmpty(t.Question.Space.Problem), TunedProblem: orEmpty(a.Problem),
+		Model:      a.Model, Problem: mapOf(t.Question.Space.Problem), TunedProblem: mapOf(a.Problem),
 		Nearest: a.Nearest, Searched: a.Searched, Measured: a.Measured, Complete: a.Complete,
 		Kernel: a.Winner.Kernel, Symbol: a.Symbol, Grid: extents(shape.Grid), Block: extents(shape.Block), SharedBytes: shape.SharedBytes,
 		TimeNS: a.Winner.Best(), Image: a.Artifact.Image,
@@ -76,14 +70,14 @@ func (s *session) describeTuned(ctx context.Context, t *tuning, a *search.Answer
 	if !a.Complete {
 		result.Report.Origin += "; some are untried or put off"
 	}
-	if !f.json || f.report != "" {
+	if !s.json || f.report != "" {
 		result.Report.Trials = a.ListTrials(ctx, s.compiler, t.Question.Space)
 	}
 	return result, errs.Invalid(err)
 }
 
 // showTuned has rank 0 show the results of all ranks. JSON is for programs, which get all or nothing.
-func (s *session) showTuned(ctx context.Context, results []tuned, f *tuneFlags, complete bool) error {
+func (s *session) showTuned(ctx context.Context, results []tuned, page string, complete bool) error {
 	if s.job != nil {
 		// With --problem every rank answers, and those with one model alike.
 		seen := map[string]bool{}
@@ -102,7 +96,7 @@ func (s *session) showTuned(ctx context.Context, results []tuned, f *tuneFlags, 
 	var reports []tunereport.Result
 	for i, result := range results {
 		choices, reports = append(choices, result.Choice), append(reports, result.Report)
-		if f.json {
+		if s.json {
 			continue
 		}
 		if i > 0 {
@@ -110,17 +104,17 @@ func (s *session) showTuned(ctx context.Context, results []tuned, f *tuneFlags, 
 		}
 		result.Report.WriteTable(s.stdout)
 	}
-	if f.json && complete {
+	if s.json && complete {
 		if err := s.printJSON(struct {
 			Choices []choiceJSON `json:"choices"`
 		}{choices}); err != nil {
 			return err
 		}
 	}
-	if f.report == "" {
+	if page == "" {
 		return nil
 	}
-	return errs.Invalid(atomicfile.WriteBytes(f.report, tunereport.Page(reports)))
+	return errs.Invalid(atomicfile.WriteBytes(page, tunereport.Page(reports)))
 }
 
 // tuneProgress shows a search on one line of a terminal, and now and then in a log.
@@ -129,10 +123,6 @@ type tuneProgress struct {
 	subject  string
 	terminal bool
 	shown    time.Time
-}
-
-func newTuneProgress(out *os.File, subject string) *tuneProgress {
-	return &tuneProgress{out: out, subject: subject, terminal: os.Getenv("TERM") != "dumb" && term.IsTerminal(int(out.Fd()))}
 }
 
 func (p *tuneProgress) update(now search.Progress) {

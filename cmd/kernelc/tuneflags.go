@@ -15,31 +15,26 @@ import (
 	"github.com/kernelc/kernelc/internal/tuning/record"
 )
 
-type budgetFlag struct{ budget *record.Effort }
+type tuneFlags struct {
+	budget  record.Effort
+	problem record.Problem
+	report  string
+}
 
-func (f budgetFlag) Type() string   { return "DURATION|COUNT" }
-func (f budgetFlag) String() string { return "" }
-
-func (f budgetFlag) Set(text string) error {
-	*f.budget = record.Effort{}
+func (f *tuneFlags) setBudget(text string) error {
 	if n, err := strconv.Atoi(text); err == nil && n > 0 {
-		f.budget.Variants = n
+		f.budget = record.Effort{Variants: n}
 	} else if d, err := time.ParseDuration(text); err == nil && d > 0 {
-		f.budget.Time = d
+		f.budget = record.Effort{Time: d}
 	} else {
 		return errors.New("give a time such as 90s or 2m, or a number of variants such as 200")
 	}
 	return nil
 }
 
-type problemFlag struct{ problem *record.Problem }
-
-func (f problemFlag) Type() string   { return "NAME=SIZE,..." }
-func (f problemFlag) String() string { return f.problem.String() }
-
-func (f problemFlag) Set(text string) error {
-	if *f.problem == nil {
-		*f.problem = record.Problem{}
+func (f *tuneFlags) addSizes(text string) error {
+	if f.problem == nil {
+		f.problem = record.Problem{}
 	}
 	for pair := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ' ' }) {
 		name, value, _ := strings.Cut(pair, "=")
@@ -47,7 +42,7 @@ func (f problemFlag) Set(text string) error {
 		if err != nil || size < 0 {
 			return fmt.Errorf("%s is not a name and a size, such as N=4096", pair)
 		}
-		(*f.problem)[name] = size
+		f.problem[name] = size
 	}
 	return nil
 }

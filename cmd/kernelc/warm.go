@@ -17,9 +17,7 @@ import (
 func (a *app) warmCommand() *cobra.Command {
 	var (
 		overrides manifest.Overrides
-		opts      sessionOptions
 		batch     compiler.Batch
-		json      bool
 		trace     string
 	)
 	cmd := &cobra.Command{
@@ -34,26 +32,26 @@ The other flags, and the options after --, are added to it.`,
   mpirun -n 8 kernelc warm --mpi kernels.yaml`,
 	}
 	addRequestFlags(cmd, &overrides)
-	cmd.Flags().IntVarP(&opts.jobs, "jobs", "j", 0, "run at most `N` compiles at once (default: the number of cores)")
+	cmd.Flags().IntVarP(&a.jobs, "jobs", "j", 0, "run at most `N` compiles at once (default: the number of cores)")
 	addChoice(cmd, &batch.Scope, "scope", "with --mpi, compile each kernel once in the job, or once on each node (default: job)", compiler.ScopeJob, compiler.ScopeNode)
 	cmd.Flags().StringVar(&trace, "trace", "", "write a timeline of all ranks, workers and waits to `FILE.json`, for Perfetto")
-	addJSONFlag(cmd, &json)
-	a.collective(cmd, &opts, "share the work among the ranks of the MPI job", func(ctx context.Context, s *session, args []string) error {
+	a.addJSONFlag(cmd)
+	a.collective(cmd, "share the work among the ranks of the MPI job", func(ctx context.Context, s *session, args []string) error {
 		var targets []string
 		if targets, overrides.Options = splitAtDash(cmd, args); len(targets) == 0 {
 			s.fail(misuse(cmd, errors.New("missing MANIFEST, FILE.cu or DIR")))
 		}
-		if opts.jobs < 0 {
+		if a.jobs < 0 {
 			s.fail(misuse(cmd, errors.New("--jobs cannot be negative")))
 		}
 		trace = orStdout(trace)
 		if trace != "" && s.speaks() {
-			s.fail(s.checkTrace(trace, json, targets))
+			s.fail(s.checkTrace(trace, targets))
 		}
 		if s.failure == nil {
-			batch.Requests, s.failure = s.expandTargets(targets, overrides)
+			batch.Requests, s.failure = s.expandTargets(manifest.Load, targets, overrides)
 		}
-		return s.warm(ctx, batch, trace, json)
+		return s.warm(ctx, batch, trace)
 	})
 	return cmd
 }
@@ -66,7 +64,7 @@ type warmJSON struct {
 	Kernels  []kernelJSON `json:"kernels"`
 }
 
-func (s *session) warm(ctx context.Context, batch compiler.Batch, trace string, json bool) error {
+func (s *session) warm(ctx context.Context, batch compiler.Batch, trace string) error {
 	batch.Fill = true // What this node already has must reach the shared tiers too.
 	progress := &progress{}
 	if s.speaks() {
@@ -80,7 +78,7 @@ func (s *session) warm(ctx context.Context, batch compiler.Batch, trace string, 
 	s.report(ctx, out.failures)
 
 	kernels, tell := make([]kernelJSON, len(out.Results)), outline
-	if json || s.job != nil { // another rank may want it
+	if s.json || s.job != nil { // another rank may want it
 		tell = describe
 	}
 	for i, result := range out.Results {
@@ -91,7 +89,7 @@ func (s *session) warm(ctx context.Context, batch compiler.Batch, trace string, 
 	}
 	switch {
 	case !s.speaks() || trace == stdio || len(kernels) == 0 && (s.failure != nil || out.Ranks == 0):
-	case json:
+	case s.json:
 		return cmp.Or(err, s.printJSON(warmJSON{out.Ranks, out.Nodes, out.Compiled, out.Failed, kernels}))
 	default:
 		s.printf("%s: %d compiled, %d cached, %d failed", count(len(kernels), "kernel", "kernels"), out.Compiled, cached(kernels, out), out.Failed)
