@@ -15,7 +15,7 @@ import (
 )
 
 func expand(kernels []kernel) ([]compiler.Request, error) {
-	var total budget
+	total := budget{stepsLeft: maxSteps}
 	for i := range kernels {
 		k := &kernels[i]
 		if len(k.where) > 0 || k.tune != nil {
@@ -61,7 +61,7 @@ func Distinct(requests []compiler.Request) []compiler.Request {
 // budget counts what a manifest expands to.
 type budget struct {
 	requests, bytes int64
-	steps           int
+	stepsLeft       int
 }
 
 func (b *budget) charge(k *kernel, variants int64) error {

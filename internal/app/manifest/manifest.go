@@ -97,7 +97,7 @@ func load(path string, o Overrides) ([]kernel, error) {
 		return nil, err
 	}
 	o.Include = under(cwd, o.Include)
-	kernels, err := readKernels(text, dir, o)
+	kernels, err := parse(text, dir, o)
 	return kernels, inFile(path, err)
 }
 
@@ -110,23 +110,11 @@ func Source(path string, o Overrides) []compiler.Request {
 }
 
 func read(text, dir string, o Overrides) ([]compiler.Request, error) {
-	kernels, err := readKernels(text, dir, o)
+	kernels, err := parse(text, dir, o)
 	if err != nil {
 		return nil, err
 	}
 	return expand(kernels)
-}
-
-func readKernels(text, dir string, o Overrides) ([]kernel, error) {
-	root, err := document.Parse(text)
-	if err != nil {
-		return nil, err
-	}
-	kernels, err := parse(root, dir)
-	for i := range kernels {
-		kernels[i].override(o)
-	}
-	return kernels, err
 }
 
 func inFile(path string, err error) error {

@@ -40,28 +40,28 @@ func commonKeys() []string {
 }
 
 // parse returns the kernels of a manifest that lies in dir.
-func parse(root *document.Node, dir string) ([]kernel, error) {
+func parse(text, dir string, o Overrides) ([]kernel, error) {
+	root, err := document.Parse(text)
+	if err != nil {
+		return nil, err
+	}
 	if root.Kind != document.Map {
 		return nil, document.Errorf(root.Line, "a manifest is a mapping with the key kernels, but this file holds %s", root.Kind)
 	}
 	if err := checkVersion(root); err != nil {
 		return nil, err
 	}
-	values, err := root.Keyed(append(commonKeys(), "kernels", "version"))
+	r := newReader(root, &err, append(commonKeys(), "kernels", "version")...)
+	defaults := r.common()
 	if err != nil {
 		return nil, err
 	}
-	r := reader{values: values}
-	defaults := r.common()
-	if r.err != nil {
-		return nil, r.err
-	}
-	if values["kernels"] == nil {
+	if r.values["kernels"] == nil {
 		return nil, document.Errorf(root.Line, "the manifest lists no kernels; add `kernels: [{file: NAME.cu}]`")
 	}
 	var kernels []kernel
 	var total budget
-	for _, item := range items(values["kernels"]) {
+	for _, item := range items(r.values["kernels"]) {
 		k, err := parseKernel(item, defaults, dir)
 		if err == nil {
 			err = total.charge(&k, 1)
@@ -69,6 +69,7 @@ func parse(root *document.Node, dir string) ([]kernel, error) {
 		if err != nil {
 			return nil, err
 		}
+		k.override(o)
 		kernels = append(kernels, k)
 	}
 	return kernels, nil
@@ -96,15 +97,11 @@ func field(n *document.Node, key string) *document.Node {
 }
 
 func parseKernel(item *document.Node, defaults kernel, dir string) (kernel, error) {
-	r := reader{values: map[string]*document.Node{"file": item}}
-	if item.Kind != document.Scalar {
-		if item.Kind != document.Map {
-			return kernel{}, document.Errorf(item.Line, "a kernel is a mapping or a file name, not %s", item.Kind)
-		}
-		var err error
-		if r.values, err = item.Keyed(append([]string{"file", "source", "name", "dir", "embed", "headers", "inherit", "tune"}, commonKeys()...)); err != nil {
-			return kernel{}, err
-		}
+	r := &reader{map[string]*document.Node{"file": item}, new(error)}
+	if item.Kind == document.Map {
+		r = newReader(item, r.err, append([]string{"file", "source", "name", "dir", "embed", "headers", "inherit", "tune"}, commonKeys()...)...)
+	} else if item.Kind != document.Scalar {
+		r.fail(item, "a kernel is a mapping or a file name, not %s", item.Kind)
 	}
 	k := r.common()
 	k.line = item.Line
@@ -120,8 +117,8 @@ func parseKernel(item *document.Node, defaults kernel, dir string) (kernel, erro
 	}
 	inherit := r.choice("inherit", "true", "false") != "false"
 	switch {
-	case r.err != nil:
-		return kernel{}, r.err
+	case *r.err != nil:
+		return kernel{}, *r.err
 	case (k.file == "") == (k.source == "") && !nvrtccall.Is(k.options): // NVRTC compiles an empty source too
 		return kernel{}, document.Errorf(item.Line, "a kernel needs either file or source")
 	}

@@ -61,19 +61,12 @@ type argument struct {
 	expected                 expr.Source // a file's path, and where it was named
 }
 
-// mapping returns a reader of a nested mapping. Its fault, if any, goes to r by done.
-func (r *reader) mapping(what string, n *document.Node, keys ...string) (inner *reader, done func()) {
-	inner = new(reader)
-	if n.Kind == document.Map {
-		inner.values, inner.err = n.Keyed(keys)
-	} else {
-		inner.fail(n, "%s is a mapping with the keys %s, not %s", what, strings.Join(keys, ", "), n.Kind)
+// mapping returns a reader of a nested mapping.
+func (r *reader) mapping(what string, n *document.Node, keys ...string) *reader {
+	if n.Kind != document.Map {
+		r.fail(n, "%s is a mapping with the keys %s, not %s", what, strings.Join(keys, ", "), n.Kind)
 	}
-	return inner, func() {
-		if r.err == nil {
-			r.err = inner.err
-		}
-	}
+	return newReader(n, r.err, keys...)
 }
 
 // tune reads the section of a kernel whose paths are relative to dir.
@@ -82,14 +75,13 @@ func (r *reader) tune(dir string) *tuneSection {
 	if n == nil {
 		return nil
 	}
-	in, done := r.mapping("tune", n, slices.Concat([]string{"kernel", "problems"}, shapeKeys(), []string{"arguments", "check", "reference", "tolerance", "l2", "timeout", "tag"})...)
-	defer done()
+	in := r.mapping("tune", n, slices.Concat([]string{"kernel", "problems"}, shapeKeys(), []string{"arguments", "check", "reference", "tolerance", "l2", "timeout", "tag"})...)
 	for _, key := range []string{"grid", "block", "arguments", "check"} {
 		if len(items(in.values[key])) == 0 {
 			in.fail(n, "tune needs the key %s", key)
 		}
 	}
-	if in.err != nil {
+	if *in.err != nil {
 		return nil
 	}
 	t := &tuneSection{
@@ -166,12 +158,11 @@ func (r *reader) arguments(dir string) (list []argument) {
 		for i := 1; i < len(item.Fields); i++ {
 			r.checkUncut(item.Fields[i-1].Key, item.Fields[i-1].Value, item.Fields[i].Line)
 		}
-		in, done := r.mapping("an argument", item, "name", "type", "value", "size", "fill", "below", "file")
+		in := r.mapping("an argument", item, "name", "type", "value", "size", "fill", "below", "file")
 		a := in.argument(item, dir)
 		if slices.ContainsFunc(list, func(other argument) bool { return other.name == a.name }) {
 			in.fail(item, "two arguments are called %s", a.name)
 		}
-		done()
 		list = append(list, a)
 	}
 	return list
@@ -243,8 +234,7 @@ func (r *reader) reference(shape shapeSection) (*record.Variant, shapeSection) {
 	case n.Kind == document.Scalar:
 		return &record.Variant{Kernel: n.Text}, shape
 	}
-	in, done := r.mapping("reference", n, append([]string{"kernel", "defines"}, shapeKeys()...)...)
-	defer done()
+	in := r.mapping("reference", n, append([]string{"kernel", "defines"}, shapeKeys()...)...)
 	v := &record.Variant{Kernel: in.text("kernel")}
 	for _, d := range in.defines() {
 		if len(d.Choices) != 1 {
@@ -272,8 +262,7 @@ func (r *reader) tolerance() *measure.Tolerance {
 	case n.Kind == document.Scalar:
 		return &measure.Tolerance{Relative: number(r, "tolerance")}
 	default:
-		in, done := r.mapping("tolerance", n, "relative", "absolute")
-		defer done()
+		in := r.mapping("tolerance", n, "relative", "absolute")
 		return &measure.Tolerance{Relative: number(in, "relative"), Absolute: number(in, "absolute")}
 	}
 }

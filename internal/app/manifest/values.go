@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/base64"
 	"slices"
 	"strings"
@@ -16,12 +17,19 @@ import (
 // reader gives the values of one mapping their types, and keeps the first fault.
 type reader struct {
 	values map[string]*document.Node
-	err    error
+	err    *error // shared with the readers of nested mappings
+}
+
+// newReader reads a mapping that may have these keys, and keeps the first fault in err.
+func newReader(n *document.Node, err *error, keys ...string) *reader {
+	values, fault := n.Keyed(keys)
+	*err = cmp.Or(*err, fault)
+	return &reader{values, err}
 }
 
 func (r *reader) fail(n *document.Node, format string, args ...any) {
-	if r.err == nil {
-		r.err = document.Errorf(n.Line, format, args...)
+	if *r.err == nil {
+		*r.err = document.Errorf(n.Line, format, args...)
 	}
 }
 

@@ -57,11 +57,9 @@ func (k *kernel) filtered(b *budget) ([]compiler.Request, error) {
 
 // list returns the points of one of k's spaces, and charges their requests.
 func (b *budget) list(k *kernel, s *space.Space) ([]space.Point, error) {
-	steps := maxSteps - b.steps
-	points, err := s.List(maxRequests, &steps)
-	b.steps = maxSteps - steps
+	points, err := s.List(maxRequests, &b.stepsLeft)
 	switch {
-	case steps < 0:
+	case b.stepsLeft < 0:
 		return nil, document.Errorf(k.line, "with this kernel `where` has to try more than the limit of %d values; shorten its lists, or put first the defines that it restricts most", maxSteps)
 	case errors.Is(err, space.ErrTooLarge):
 		return nil, b.charge(k, maxRequests+1)
