@@ -63,43 +63,37 @@ type value struct {
 
 // setting ties a key to the field of Settings that it fills.
 type setting struct {
-	key string
-	set func(value) error
-}
-
-func (s setting) apply(v value) error {
-	if err := s.set(v); err != nil {
-		return fmt.Errorf("%s: %w", v.place, err)
-	}
-	return nil
+	key   string
+	apply func(value) error
 }
 
 func (s *Settings) table() []setting {
 	return []setting{
-		{"cache_dir", into(&s.CacheDir, parsePath)},
-		{"shared_dir", into(&s.SharedDir, parsePath)},
-		{"remote", into(&s.Remote, parseURL)},
-		{"remote_token", into(&s.RemoteToken, parseText)},
-		{"max_size", into(&s.MaxSize, parseSize)},
-		{"max_entries", into(&s.MaxEntries, parseCount)},
-		{"nvcc", into(&s.NVCC, parseProgram)},
-		{"nvrtc", into(&s.NVRTC, parseProgram)},
-		{"mpi_lib", into(&s.MPILib, parseProgram)},
-		{"gpu_path", into(&s.GPUPath, parseGPUPath)},
-		{"lock_wait", into(&s.LockWait, parseLockWait)},
-		{"timeout", into(&s.Timeout, parseDuration)},
-		{"cache_only", into(&s.CacheOnly, parseBool)},
-		{"record", into(&s.Record, parsePath)},
-		{"log", into(&s.Log, parseLevel)},
+		bind("cache_dir", &s.CacheDir, parsePath),
+		bind("shared_dir", &s.SharedDir, parsePath),
+		bind("remote", &s.Remote, parseURL),
+		bind("remote_token", &s.RemoteToken, parseText),
+		bind("max_size", &s.MaxSize, parseSize),
+		bind("max_entries", &s.MaxEntries, parseCount),
+		bind("nvcc", &s.NVCC, parseProgram),
+		bind("nvrtc", &s.NVRTC, parseProgram),
+		bind("mpi_lib", &s.MPILib, parseProgram),
+		bind("gpu_path", &s.GPUPath, parseGPUPath),
+		bind("lock_wait", &s.LockWait, parseLockWait),
+		bind("timeout", &s.Timeout, parseDuration),
+		bind("cache_only", &s.CacheOnly, parseBool),
+		bind("record", &s.Record, parsePath),
+		bind("log", &s.Log, parseLevel),
 	}
 }
 
-func into[T any](field *T, parse func(value) (T, error)) func(value) error {
-	return func(v value) error {
+func bind[T any](key string, field *T, parse func(value) (T, error)) setting {
+	return setting{key, func(v value) error {
 		parsed, err := parse(v)
-		if err == nil {
-			*field = parsed
+		if err != nil {
+			return fmt.Errorf("%s: %w", v.place, err)
 		}
-		return err
-	}
+		*field = parsed
+		return nil
+	}}
 }

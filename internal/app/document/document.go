@@ -103,26 +103,19 @@ func SyntaxError(text string, line int, complaint string) error {
 	return Errorf(line, "%s", complaint)
 }
 
-// Match returns the one of known that the field's key spells, ignoring letter
-// case, spaces, hyphens and underscores.
-func (f Field) Match(known []string) (string, error) {
-	want := fold(f.Key)
-	if i := slices.IndexFunc(known, func(key string) bool { return fold(key) == want }); i >= 0 {
-		return known[i], nil
-	}
-	return "", Errorf(f.Line, "unknown key %q; the keys here are %s", f.Key, strings.Join(known, ", "))
-}
-
 // Keyed returns the values of a Map under the spelling that known gives their
-// keys, leaving out those that are unset. Any other key is an error.
+// keys, leaving out those that are unset. Letter case, spaces, hyphens and
+// underscores do not count. Any other key is an error.
 func (n *Node) Keyed(known []string) (map[string]*Node, error) {
 	values := make(map[string]*Node, len(n.Fields))
 	lines := make(map[string]int, len(n.Fields))
 	for _, f := range n.Fields {
-		key, err := f.Match(known)
-		if err != nil {
-			return nil, err
+		want := fold(f.Key)
+		i := slices.IndexFunc(known, func(key string) bool { return fold(key) == want })
+		if i < 0 {
+			return nil, Errorf(f.Line, "unknown key %q; the keys here are %s", f.Key, strings.Join(known, ", "))
 		}
+		key := known[i]
 		if first, ok := lines[key]; ok {
 			return nil, repeated(f, first)
 		}

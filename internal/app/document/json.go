@@ -32,8 +32,8 @@ func parseJSON(text string) (*Node, error) {
 	return r.value()
 }
 
-// advance moves the position to the start of the next token.
-func (r *jsonReader) advance() {
+// token returns the next token, and moves the position to its start.
+func (r *jsonReader) token() json.Token {
 	rest := strings.TrimLeft(r.text[r.tokens.InputOffset():], " \t\r\n,:")
 	next := len(r.text) - len(rest)
 	for _, c := range r.text[r.offset:next] {
@@ -43,22 +43,12 @@ func (r *jsonReader) advance() {
 		}
 	}
 	r.offset = next
+	token, _ := r.tokens.Token() // It cannot fail, since the text is valid.
+	return token
 }
 
-func (r *jsonReader) token() (json.Token, error) {
-	r.advance()
-	token, err := r.tokens.Token()
-	if err != nil {
-		return nil, Errorf(r.line, "%v", err)
-	}
-	return token, nil
-}
-
-func (r *jsonReader) value() (*Node, error) {
-	token, err := r.token()
-	if err != nil {
-		return nil, err
-	}
+func (r *jsonReader) value() (_ *Node, err error) {
+	token := r.token()
 	n := &Node{Line: r.line, Column: r.column}
 	switch token {
 	case nil:
@@ -82,18 +72,15 @@ func (r *jsonReader) items(list *Node) error {
 		}
 		list.Items = append(list.Items, item)
 	}
-	_, err := r.token()
-	return err
+	r.token() // the closing bracket
+	return nil
 }
 
-func (r *jsonReader) fields(object *Node) error {
+func (r *jsonReader) fields(object *Node) (err error) {
 	lines := map[string]int{}
 	for r.tokens.More() {
-		key, err := r.value()
-		if err != nil {
-			return err
-		}
-		f := Field{Key: key.Text, Line: key.Line}
+		key := r.token().(string)
+		f := Field{Key: key, Line: r.line}
 		if first, ok := lines[f.Key]; ok {
 			return repeated(f, first)
 		}
@@ -103,6 +90,6 @@ func (r *jsonReader) fields(object *Node) error {
 		}
 		object.Fields = append(object.Fields, f)
 	}
-	_, err := r.token()
-	return err
+	r.token() // the closing bracket
+	return nil
 }
