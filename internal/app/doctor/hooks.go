@@ -27,7 +27,7 @@ const (
 func (e *exam) hooks(ctx context.Context) {
 	env, faults := run.Prepare(ctx, e.Settings)
 	own := os.Environ()
-	e.findings.Hooks = slices.DeleteFunc(env.List(), func(entry string) bool { return slices.Contains(own, entry) })
+	e.findings.Hooks = slices.DeleteFunc(env.List, func(entry string) bool { return slices.Contains(own, entry) })
 	var names []string
 	for _, entry := range e.findings.Hooks {
 		name, _, _ := strings.Cut(entry, "=")

@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -18,44 +16,32 @@ import (
 
 // An Environment is the variables that a program will get, and what hooks need to add to them.
 type Environment struct {
-	Settings config.Settings
-	// Self returns the absolute path of this kernelc.
-	Self func() (string, error)
-	// Dir returns a directory for the files that hooks make, such as libraries and
+	List     []string // as NAME=VALUE
+	settings config.Settings
+	// dir returns a directory for the files that hooks make, such as libraries and
 	// links. It is the user's own and exists, programs can run from it, and its path
 	// can go into any list of paths. Nothing in it is ever removed, and many
 	// processes use it at once: name a file after its content, and publish it whole.
-	Dir func() (string, error)
-
-	list []string
+	dir func() (string, error)
 }
 
-func newEnvironment(settings config.Settings, list []string) *Environment {
-	e := &Environment{Settings: settings, Self: sync.OnceValues(os.Executable), list: list}
-	e.Dir = sync.OnceValues(e.findDir)
-	return e
+// get returns the value of a variable, or "".
+func (e *Environment) get(name string) string { return envlist.Get(e.List, name) }
+
+// set gives a variable a value.
+func (e *Environment) set(name, value string) {
+	e.List = append(envlist.Without(e.List, name), name+"="+value)
 }
-
-// Get returns the value of a variable, or "".
-func (e *Environment) Get(name string) string { return envlist.Get(e.list, name) }
-
-// Set gives a variable a value.
-func (e *Environment) Set(name, value string) {
-	e.list = append(envlist.Without(e.list, name), name+"="+value)
-}
-
-// List returns the variables as NAME=VALUE.
-func (e *Environment) List() []string { return slices.Clone(e.list) }
 
 // findDir prefers the user's cache directory, since other nodes mostly see it too,
 // and a launcher hands them the paths that hooks have put into variables.
 func (e *Environment) findDir() (string, error) {
 	places := []func() string{
-		func() string { return below(e.Get("XDG_CACHE_HOME"), "kernelc-run") },
-		func() string { return below(e.Get("HOME"), ".cache/kernelc-run") },
-		func() string { return below(e.Settings.CacheDir, "run") },
+		func() string { return below(e.get("XDG_CACHE_HOME"), "kernelc-run") },
+		func() string { return below(e.get("HOME"), ".cache/kernelc-run") },
+		func() string { return below(e.settings.CacheDir, "run") },
 		func() string {
-			private, _ := cache.DefaultDirs(envlist.Without(e.list, "XDG_CACHE_HOME", "HOME"), nil)
+			private, _ := cache.DefaultDirs(envlist.Without(e.List, "XDG_CACHE_HOME", "HOME"), nil)
 			return below(private, "run")
 		},
 	}

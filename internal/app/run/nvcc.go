@@ -1,7 +1,6 @@
 package run
 
 import (
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
@@ -24,29 +23,29 @@ const compilerVariables = "DG_JIT_NVCC_COMPILER EP_JIT_NVCC_COMPILER FLASHINFER_
 // hookNVCC puts a mirror in the place of each nvcc that the environment leads
 // to. A client still makes its own choice among them, and the mirror that it
 // takes runs the drop-in with the nvcc that it would have taken.
-func hookNVCC(_ context.Context, env *Environment) error {
-	env.Set(dropin.RunVariable, "1")
+func (e *Environment) hookNVCC() error {
+	e.set(dropin.RunVariable, "1")
 	var errs []error
 	replace := func(name, nvcc string, value func(m mirror) string) {
 		if !dropin.IsOtherNVCC(nvcc) {
 			return
 		}
-		m, err := env.mirror(nvcc)
+		m, err := e.mirror(nvcc)
 		if err == nil {
-			env.Set(name, value(m))
+			e.set(name, value(m))
 		}
 		errs = append(errs, err)
 	}
 	for name := range strings.FieldsSeq(compilerVariables) {
-		replace(name, env.Get(name), mirror.nvcc)
+		replace(name, e.get(name), mirror.nvcc)
 	}
 	for _, name := range []string{"CUDA_HOME", "CUDA_PATH"} {
-		if root := env.Get(name); root != "" {
+		if root := e.get(name); root != "" {
 			replace(name, root+"/bin/nvcc", func(m mirror) string { return m.root })
 		}
 	}
-	dirs := filepath.SplitList(env.Get("PATH"))
-	if i, nvcc := nvccOnPath(env, dirs); len(dirs) > 0 {
+	dirs := filepath.SplitList(e.get("PATH"))
+	if i, nvcc := e.nvccOnPath(dirs); len(dirs) > 0 {
 		replace("PATH", nvcc, func(m mirror) string { return strings.Join(slices.Insert(dirs, i, m.pathDir()), ":") })
 	}
 	return errors.Join(errs...)
@@ -54,7 +53,7 @@ func hookNVCC(_ context.Context, env *Environment) error {
 
 // nvccOnPath returns the first nvcc in some directories, and the index of its own. With none, clients turn to
 // /usr/local/cuda, or some to pip's nvcc. So that of /usr/local/cuda counts as coming last, if nothing competes with it.
-func nvccOnPath(env *Environment, dirs []string) (int, string) {
+func (e *Environment) nvccOnPath(dirs []string) (int, string) {
 	for i, dir := range dirs {
 		if info, err := os.Stat(filepath.Join(dir, "nvcc")); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
 			return i, filepath.Join(dir, "nvcc")
@@ -64,7 +63,7 @@ func nvccOnPath(env *Environment, dirs []string) (int, string) {
 		found, _ := filepath.Glob(dir + "/*/bin/nvcc") // an odd path has none
 		return len(found) > 0
 	}
-	if env.Get("CUDA_HOME")+env.Get("CUDA_PATH") != "" || slices.ContainsFunc(toolkit.WheelDirs(env.list), inWheel) {
+	if e.get("CUDA_HOME")+e.get("CUDA_PATH") != "" || slices.ContainsFunc(toolkit.WheelDirs(e.List), inWheel) {
 		return 0, ""
 	}
 	return len(dirs), "/usr/local/cuda/bin/nvcc"
@@ -81,8 +80,8 @@ func (m mirror) pathDir() string { return m.root + "/on-path" }
 
 // mirror makes the mirror of an nvcc, or adds what it lacks.
 func (e *Environment) mirror(nvcc string) (mirror, error) {
-	dir, dirErr := e.Dir()
-	self, selfErr := e.Self()
+	dir, dirErr := e.dir()
+	self, selfErr := os.Executable()
 	if err := errors.Join(dirErr, selfErr); err != nil {
 		return mirror{}, err
 	}

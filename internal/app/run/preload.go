@@ -24,35 +24,35 @@ const anyLinkOrder = "verify_asan_link_order=0"
 
 // preloadStandIn adds the stand-in for libnvrtc to the end of LD_PRELOAD, so that the
 // user's own libraries keep their precedence.
-func preloadStandIn(ctx context.Context, env *Environment) error {
-	preloads := strings.FieldsFunc(env.Get("LD_PRELOAD"), func(r rune) bool { return r == ' ' || r == ':' })
+func (e *Environment) preloadStandIn(ctx context.Context) error {
+	preloads := strings.FieldsFunc(e.get("LD_PRELOAD"), func(r rune) bool { return r == ' ' || r == ':' })
 	// An outer run may have been on another node, whose files this one lacks.
-	if i := slices.IndexFunc(preloads, standin.IsLibrary); i >= 0 && exists(preloads[i]) && exists(env.Get(standin.Variable)) {
+	if i := slices.IndexFunc(preloads, standin.IsLibrary); i >= 0 && exists(preloads[i]) && exists(e.get(standin.Variable)) {
 		return nil
 	}
-	self, err := env.Self()
+	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	library, err := standInLibrary(ctx, env, self)
+	library, err := e.standInLibrary(ctx, self)
 	if err != nil {
 		return err
 	}
-	env.Set("LD_PRELOAD", strings.Join(append(slices.DeleteFunc(preloads, standin.IsLibrary), library), ":"))
-	env.Set(standin.Variable, self)
-	if options := env.Get("ASAN_OPTIONS"); !strings.Contains(options, anyLinkOrder) {
-		env.Set("ASAN_OPTIONS", strings.TrimSuffix(anyLinkOrder+":"+options, ":"))
+	e.set("LD_PRELOAD", strings.Join(append(slices.DeleteFunc(preloads, standin.IsLibrary), library), ":"))
+	e.set(standin.Variable, self)
+	if options := e.get("ASAN_OPTIONS"); !strings.Contains(options, anyLinkOrder) {
+		e.set("ASAN_OPTIONS", strings.TrimSuffix(anyLinkOrder+":"+options, ":"))
 	}
 	return nil
 }
 
 // standInLibrary returns the library that came with kernelc, or else one that is built on first use.
-func standInLibrary(ctx context.Context, env *Environment, self string) (string, error) {
+func (e *Environment) standInLibrary(ctx context.Context, self string) (string, error) {
 	shipped := standin.Shipped(self)
 	if shipped != "" && !strings.ContainsAny(shipped, listSeparators) {
 		return shipped, nil
 	}
-	dir, err := env.Dir()
+	dir, err := e.dir()
 	if err != nil {
 		return "", err
 	}
@@ -63,7 +63,7 @@ func standInLibrary(ctx context.Context, env *Environment, self string) (string,
 
 	ctx, cancel := context.WithTimeout(ctx, buildWait)
 	defer cancel()
-	unlock, err := notes.New(env.Settings.CacheDir, env.Settings.LockWait).Lock(ctx, sha256.Sum256([]byte(path)))
+	unlock, err := notes.New(e.settings.CacheDir, e.settings.LockWait).Lock(ctx, sha256.Sum256([]byte(path)))
 	if err != nil {
 		return "", err
 	}

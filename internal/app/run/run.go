@@ -13,25 +13,16 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
+	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/cache/remote"
 	"github.com/kernelc/kernelc/config"
+	"github.com/kernelc/kernelc/internal/app/jobenv"
 )
-
-// A hook leads one kind of compile to kernelc, by adding to an environment. It
-// keeps what the user has set, and changes nothing that an outer run has set up.
-type hook func(context.Context, *Environment) error
-
-// hooks returns every hook. Each has a file of its own.
-func hooks() []hook {
-	return []hook{
-		anchorSettings,
-		checkJobServer,
-		preloadStandIn,
-		hookNVCC,
-	}
-}
 
 // The statuses with which a shell reports that it could not start a program.
 const (
@@ -48,7 +39,7 @@ func Exec(ctx context.Context, settings config.Settings, args []string) (status 
 		for _, fault := range faults {
 			settings.Logger().Warn("some of the program's compiles will not be cached", "why", fault)
 		}
-		err = become(env.cached(path), args, env.List())
+		err = become(env.cached(path), args, env.List)
 	}
 	status = StatusCannotRun
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
@@ -61,14 +52,15 @@ func Exec(ctx context.Context, settings config.Settings, args []string) (status 
 }
 
 // Prepare returns this process's environment with every hook that can be set up, and why the others cannot.
-func Prepare(ctx context.Context, settings config.Settings) (env *Environment, faults []error) {
-	env = newEnvironment(settings, os.Environ())
-	for _, hook := range hooks() {
-		if err := hook(ctx, env); err != nil {
-			faults = append(faults, err)
-		}
-	}
-	return env, faults
+// A hook leads one kind of compile to kernelc. It keeps what the user has set, and changes nothing
+// that an outer run has set up.
+func Prepare(ctx context.Context, settings config.Settings) (*Environment, []error) {
+	e := &Environment{settings: settings, List: os.Environ()}
+	e.dir = sync.OnceValues(e.findDir)
+	e.anchorSettings()
+	e.checkJobServer(ctx)
+	faults := []error{e.preloadStandIn(ctx), e.hookNVCC()}
+	return e, slices.DeleteFunc(faults, func(err error) bool { return err == nil })
 }
 
 func become(path string, args, env []string) error {
@@ -83,12 +75,29 @@ func become(path string, args, env []string) error {
 
 // anchorSettings makes the relative paths among kernelc's variables absolute,
 // since the program may change its directory before it compiles.
-func anchorSettings(_ context.Context, env *Environment) error {
-	s := env.Settings
+func (e *Environment) anchorSettings() {
+	s := e.settings
 	for name, path := range map[string]string{"KERNELC_CACHE_DIR": s.CacheDir, "KERNELC_SHARED_DIR": s.SharedDir, "KERNELC_RECORD": s.Record} {
-		if typed := env.Get(name); typed != "" && path != "" && !strings.HasPrefix(typed, "/") {
-			env.Set(name, path)
+		if typed := e.get(name); typed != "" && path != "" && !strings.HasPrefix(typed, "/") {
+			e.set(name, path)
 		}
 	}
-	return nil
+}
+
+// checkJobServer hides the server of kernelcd --job from a program that cannot
+// reach it. Each call of the drop-in nvcc would otherwise wait for it anew, and none could warn.
+func (e *Environment) checkJobServer(ctx context.Context) {
+	s := e.settings
+	if len(s.JobURLs) == 0 {
+		return
+	}
+	client, err := remote.New(remote.Config{URL: s.JobURLs[0], OtherURLs: s.JobURLs[1:], Token: s.JobToken, Pin: s.JobPin})
+	if err == nil {
+		defer client.Close()
+		_, err = client.Get(ctx, cache.Key{})
+	}
+	if err != nil && !errors.Is(err, cache.ErrNotFound) {
+		s.Logger().WarnContext(ctx, "going on without the job's server", "error", err)
+		e.List = jobenv.Remove(e.List)
+	}
 }
