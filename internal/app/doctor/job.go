@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 
 	"github.com/kernelc/kernelc/internal/base/machine"
@@ -120,6 +119,5 @@ func (e *exam) describeRank(ctx context.Context, info mpi.Info) rank {
 	for _, dev := range ask(ctx, request{Probe: probeDriver, Options: e.Options}, os.Environ(), e.Timeout).Driver.Devices {
 		me.GPUs = append(me.GPUs, dev.UUID)
 	}
-	slices.Sort(me.GPUs)
 	return me
 }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,19 +72,13 @@ func whyNVCC(path, setting string) string {
 
 // hostCompiler names the program itself, behind links such as gcc and scripts.
 func hostCompiler(t *nvcc.Toolchain) string {
-	var paths []string
 	for _, p := range t.Programs {
 		if p.Role == "host compiler" || p.Role == "cc1plus" {
-			paths = append(paths, p.Path)
+			real, _ := filepath.EvalSymlinks(p.Path)
+			return cmp.Or(real, p.Path)
 		}
 	}
-	if len(paths) == 0 {
-		return "nvcc's default"
-	}
-	if path, err := filepath.EvalSymlinks(paths[0]); err == nil {
-		return path
-	}
-	return paths[0]
+	return "nvcc's default"
 }
 
 func (e *exam) nvrtc(ctx context.Context) {

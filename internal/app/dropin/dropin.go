@@ -14,14 +14,13 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/notes"
+	"github.com/kernelc/kernelc/internal/base/envlist"
 	"github.com/kernelc/kernelc/nvcc"
 )
 
@@ -102,9 +101,7 @@ func serve(ctx context.Context, args []string, cfg compiler.Config, path string,
 	if cfg.Record != nil {
 		cfg.Record = withSourceText(cfg.Record, call)
 	}
-	cfg.Env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
-		return strings.HasPrefix(entry, prependVariable+"=") || strings.HasPrefix(entry, appendVariable+"=")
-	})
+	cfg.Env = envlist.Without(env, prependVariable, appendVariable)
 	c, err := compiler.New(cfg)
 	if err != nil {
 		return err

@@ -2,7 +2,7 @@ package dropin
 
 import (
 	"bytes"
-	"fmt"
+	"cmp"
 	"io"
 	"os"
 	"slices"
@@ -79,13 +79,7 @@ func withEnvironmentFlags(args []string) ([]string, error) {
 	if slices.Equal(args, []string{"--version"}) || slices.Equal(args, []string{"-V"}) {
 		return args, nil
 	}
-	before, err := splitFlags(os.Getenv(prependVariable))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", prependVariable, err)
-	}
-	after, err := splitFlags(os.Getenv(appendVariable))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", appendVariable, err)
-	}
-	return slices.Concat(before, args, after), nil
+	before, beforeErr := splitVariable(prependVariable)
+	after, afterErr := splitVariable(appendVariable)
+	return slices.Concat(before, args, after), cmp.Or(beforeErr, afterErr)
 }

@@ -1,6 +1,8 @@
 package dropin
 
 import (
+	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -74,10 +76,11 @@ func unquoted(text string) string {
 	return text
 }
 
-// splitFlags splits the text of a variable. It declines quoting, for which nvcc has rules of its own.
-func splitFlags(text string) ([]string, error) {
+// splitVariable splits the text of a variable. It declines quoting, for which nvcc has rules of its own.
+func splitVariable(name string) ([]string, error) {
+	text := os.Getenv(name)
 	if strings.ContainsAny(text, `"'\#`) {
-		return nil, errSpecial
+		return nil, fmt.Errorf("%s: %w", name, errSpecial)
 	}
 	return strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(" \t\r\n", c) }), nil
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/kernelc/kernelc/compiler"
+	"github.com/kernelc/kernelc/internal/base/paths"
 )
 
 // realPath returns the path by which cicc knows a source, if the source is a
@@ -20,10 +21,7 @@ func realPath(file string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if !filepath.IsAbs(file) {
-		file = dir + "/" + file
-	}
-	path, err := filepath.EvalSymlinks(file)
+	path, err := filepath.EvalSymlinks(paths.Join(dir, file))
 	if err != nil {
 		return "", err
 	}
