@@ -13,6 +13,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -82,8 +83,5 @@ func isMiss(err error) bool {
 }
 
 func orDiscard(logger *slog.Logger) *slog.Logger {
-	if logger == nil {
-		return slog.New(slog.DiscardHandler)
-	}
-	return logger
+	return cmp.Or(logger, slog.New(slog.DiscardHandler))
 }

@@ -7,6 +7,7 @@ package atomicfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -101,7 +102,7 @@ func writeInPlace(path string, fill func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	return fillAndClose(f, fill)
+	return cmp.Or(fill(f), f.Close())
 }
 
 const tempPrefix = ".kernelc-tmp-"
@@ -116,7 +117,7 @@ func replace(path string, old fs.FileInfo, fill func(io.Writer) error) error {
 	if old != nil {
 		_ = f.Chmod(old.Mode().Perm()) // Some file systems have no modes.
 	}
-	if err = fillAndClose(f, fill); err == nil {
+	if err = cmp.Or(fill(f), f.Close()); err == nil {
 		if err = unix.Rename(temp, path); err == nil {
 			return nil
 		}
@@ -124,12 +125,4 @@ func replace(path string, old fs.FileInfo, fill func(io.Writer) error) error {
 	}
 	os.Remove(temp)
 	return err
-}
-
-func fillAndClose(f *os.File, fill func(io.Writer) error) error {
-	if err := fill(f); err != nil {
-		f.Close()
-		return err
-	}
-	return f.Close()
 }

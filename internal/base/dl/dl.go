@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
 )
 
 // A Library is an open shared library. It is safe for concurrent use.
@@ -48,10 +49,7 @@ func (l *Library) Lookup(name string) uintptr {
 		addr, _, _ := purego.SyscallN(plain, l.handle, uintptr(unsafe.Pointer(CString(name))))
 		return addr
 	}
-	addr, err := purego.Dlsym(l.handle, name)
-	if err != nil {
-		return 0
-	}
+	addr, _ := purego.Dlsym(l.handle, name) // with an error it is 0
 	return addr
 }
 
@@ -69,13 +67,4 @@ func (l *Library) Bind(table map[string]*uintptr) error {
 func CString(s string) *byte { return &append([]byte(s), 0)[0] }
 
 // GoString copies a C string.
-func GoString(p *byte) string {
-	if p == nil {
-		return ""
-	}
-	n := 0
-	for *(*byte)(unsafe.Add(unsafe.Pointer(p), n)) != 0 {
-		n++
-	}
-	return string(unsafe.Slice(p, n))
-}
+func GoString(p *byte) string { return unix.BytePtrToString(p) }
