@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kernelc/kernelc/cache"
-	"github.com/kernelc/kernelc/internal/base/retry"
+	"github.com/kernelc/kernelc/internal/base/backoff"
 	"github.com/kernelc/kernelc/internal/base/transfer"
 )
 
@@ -126,7 +126,7 @@ func TestABrokenServerCostsOneCallAndOneWarning(t *testing.T) {
 			assert.Contains(t, warnings[0], c.want)
 			attempts := 1
 			if name == "crashing" || name == "failing" {
-				attempts = retry.Attempts
+				attempts = backoff.Attempts
 			}
 			assert.EqualValues(t, attempts, requests.Load())
 		})

@@ -18,7 +18,7 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/cache/storetest"
-	"github.com/kernelc/kernelc/internal/base/retry"
+	"github.com/kernelc/kernelc/internal/base/backoff"
 	"github.com/kernelc/kernelc/internal/testkit/proxy"
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
@@ -100,7 +100,7 @@ func TestAPauseThatIsTooLongIsAnOutageOfUploadsAlone(t *testing.T) {
 }
 
 func TestLeasesThatWereRefusedAreAskedForAgainLater(t *testing.T) {
-	for status, attempts := range map[int]int{http.StatusBadGateway: retry.Attempts, http.StatusMethodNotAllowed: 1} {
+	for status, attempts := range map[int]int{http.StatusBadGateway: backoff.Attempts, http.StatusMethodNotAllowed: 1} {
 		h, key := newHandler(t, HandlerConfig{}), keyOf("k")
 		var requests atomic.Int32
 		c := newClient(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -147,7 +147,7 @@ func TestASlowStoreBehindTheServerIsAskedAgainAndIsNoOutage(t *testing.T) {
 		assert.ErrorContains(t, err, "the store behind it")
 	}
 	s.Close()
-	assert.EqualValues(t, 2*retry.Attempts, requests.Load())
+	assert.EqualValues(t, 2*backoff.Attempts, requests.Load())
 }
 
 func TestStalledUploadsAndLeasesCostNoHits(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kernelc/kernelc/internal/base/retry"
+	"github.com/kernelc/kernelc/internal/base/backoff"
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/base/transfer"
 	"github.com/kernelc/kernelc/internal/service/lease"
@@ -121,10 +121,10 @@ func (c *Client) do(ctx context.Context, req request) (reply, error) {
 	}
 
 	var rep reply
-	for backoff := new(retry.Backoff); ; {
+	for retry := new(backoff.Retry); ; {
 		rep, err = c.attempt(ctx, req, patience)
 		transient := err == nil && (rep.transient() || rep.storeIsSlow()) || err != nil && transfer.Transient(err)
-		if !transient || !backoff.Wait(ctx, rep.retryAfter()) {
+		if !transient || !retry.Wait(ctx, rep.retryAfter()) {
 			break
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/kernelc/kernelc/cache"
-	"github.com/kernelc/kernelc/internal/base/retry"
+	"github.com/kernelc/kernelc/internal/base/backoff"
 	"github.com/kernelc/kernelc/internal/base/transfer"
 )
 
@@ -46,7 +46,7 @@ func parseLease(o object) cache.Lease {
 // TakeLease implements [cache.Leaser] with conditional writes. Where the service
 // has none, callers that come at the same moment may all get the lease.
 func (s *Store) TakeLease(ctx context.Context, key cache.Key, want cache.Lease) (cache.Lease, error) {
-	var backoff retry.Backoff
+	var retry backoff.Retry
 	for tries := 1; ; tries++ {
 		write := s3.PutObjectInput{Key: s.leaseName(key)}
 		old, err := s.get(ctx, write.Key, nil)
@@ -66,11 +66,11 @@ func (s *Store) TakeLease(ctx context.Context, key cache.Key, want cache.Lease) 
 			return want, nil
 		case !lostRace(err):
 			return cache.Lease{}, err
-		case tries == retry.Attempts:
+		case tries == backoff.Attempts:
 			// The lease was free at every look, so the service's conditions do not
 			// work. Waiting for them would never end, and a second holder only costs work.
 			return want, s.put(ctx, s3.PutObjectInput{Key: write.Key}, encodeLease(want))
-		case !backoff.Wait(ctx, 0):
+		case !retry.Wait(ctx, 0):
 			return cache.Lease{}, cmp.Or(ctx.Err(), context.DeadlineExceeded)
 		}
 	}

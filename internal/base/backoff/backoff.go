@@ -1,8 +1,8 @@
 // Package backoff paces a loop that polls for something which gives no signal,
-// such as an MPI request or a CUDA event.
+// such as an MPI request or a CUDA event, or that repeats a failed request.
 //
-// A wait that ends at once costs no sleep, a long one costs almost no
-// processor time, and none is prolonged by more than a small share of itself.
+// Under a Poller, a wait that ends at once costs no sleep, a long one costs almost
+// no processor time, and none is prolonged by more than a small share of itself.
 package backoff
 
 import (

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kernelc/kernelc/internal/base/retry"
+	"github.com/kernelc/kernelc/internal/base/backoff"
 	"github.com/kernelc/kernelc/internal/base/stall"
 	"github.com/kernelc/kernelc/internal/base/transfer"
 )
@@ -76,7 +76,7 @@ func (g *Guard) Do(ctx context.Context, attempt Attempt) error {
 	}
 	defer stall.Vouch(ctx)()
 	err := attempt(ctx)
-	for backoff := new(retry.Backoff); transient(err) && backoff.Wait(ctx, 0); {
+	for retry := new(backoff.Retry); transient(err) && retry.Wait(ctx, 0); {
 		err = attempt(ctx)
 	}
 	switch {
@@ -135,9 +135,7 @@ func (g *Guard) suspect(err error) {
 				return
 			}
 			g.down.Store(&err)
-			select {
-			case <-time.After(probeInterval):
-			case <-g.life.Done():
+			if backoff.Sleep(g.life, probeInterval) != nil {
 				return
 			}
 		}

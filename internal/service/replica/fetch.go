@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/base/backoff"
 )
 
 const (
@@ -92,10 +93,7 @@ func (r *Replica) run(key cache.Key, f *fetch) {
 	onDisk := f.superseded || r.keep(key, data)
 	f.keeping.Unlock()
 	if fits && slow && !onDisk {
-		select {
-		case <-time.After(holdFor):
-		case <-r.life.Done():
-		}
+		_ = backoff.Sleep(r.life, holdFor) // Close cuts it short
 	}
 }
 
