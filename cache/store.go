@@ -19,6 +19,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 )
 
 // A Key names a record. It should be a digest: stores rely on keys being spread evenly.
@@ -75,6 +76,30 @@ type Locker interface {
 	// one that shows no sign of life. The lock outlives ctx, until unlock is
 	// called; calling it again does nothing.
 	Lock(ctx context.Context, key Key) (unlock func(), err error)
+}
+
+// A Lease is a lock that runs out unless its holder renews it.
+type Lease struct {
+	// Holder is a random name that the holder has chosen. It is never empty.
+	Holder string
+	// Process is "PID@HOST", for the logs of those who wait.
+	Process string
+	// TTL is how long the lease lasts after each renewal.
+	TTL time.Duration
+	// Idle is how long ago the holder last renewed it.
+	Idle time.Duration
+}
+
+// A Leaser is a Store that keeps leases beside its records. All servers in front
+// of one such store share its leases, and remember nothing of them themselves.
+type Leaser interface {
+	// TakeLease gives the lease on key to want.Holder, unless another holder has
+	// it and it has not run out. It returns the lease as it then stands, without
+	// waiting. Taking a lease again renews it.
+	TakeLease(ctx context.Context, key Key, want Lease) (Lease, error)
+
+	// ReleaseLease ends the lease on key if holder has it.
+	ReleaseLease(ctx context.Context, key Key, holder string) error
 }
 
 // isMiss reports whether err comes from a store in working order.

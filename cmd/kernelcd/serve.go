@@ -95,6 +95,28 @@ func serve(opts options) (err error) {
 	return nil
 }
 
+// reload reads the tokens and the certificate again. What cannot be read stays as it was.
+func reload(tokenFile string, records *remote.Handler, cert *certificate, log *slog.Logger) {
+	tokens, err := readTokens(tokenFile)
+	if err == nil {
+		err = records.SetTokens(tokens.readWrite, tokens.readOnly)
+	}
+	if err != nil {
+		log.Error("keeping the old tokens", "error", err)
+	} else {
+		log.Info("read the tokens again", "file", tokenFile)
+	}
+
+	if cert == nil {
+		return
+	}
+	if err := cert.load(); err != nil {
+		log.Error("keeping the old certificate", "error", err)
+	} else {
+		log.Info("read the certificate again", "file", cert.chainFile)
+	}
+}
+
 func alwaysReady() bool { return true }
 
 func newServer(store cache.Store, tokens tokens, stats *metrics, ready func() bool, opts options, log *slog.Logger) (*http.Server, *remote.Handler, error) {
