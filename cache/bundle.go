@@ -37,22 +37,15 @@ var ErrTooLarge = errors.New("too large")
 // one release of kernelc, the same records always give the same bytes.
 func WriteBundle(w io.Writer, records map[Key][]byte) error {
 	var body bytes.Buffer
-	encoder, err := flate.NewWriter(&body, flate.DefaultCompression)
-	if err != nil {
-		return err
-	}
+	// With a valid level, and writing to memory, the encoder cannot fail.
+	encoder, _ := flate.NewWriter(&body, flate.DefaultCompression)
 	var expanded uint64
 	for _, key := range slices.SortedFunc(maps.Keys(records), compareKeys) {
-		n, err := encoder.Write(Seal(key, records[key]))
-		if err != nil {
-			return err
-		}
+		n, _ := encoder.Write(Seal(key, records[key]))
 		expanded += uint64(n)
 	}
-	if err := encoder.Close(); err != nil {
-		return err
-	}
-	_, err = w.Write(frameBundle(expanded, body.Bytes()))
+	_ = encoder.Close()
+	_, err := w.Write(frameBundle(expanded, body.Bytes()))
 	return err
 }
 

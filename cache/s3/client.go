@@ -7,10 +7,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/aws/middleware"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
@@ -108,9 +106,4 @@ func (d discreet) Retrieve(ctx context.Context) (aws.Credentials, error) {
 		return aws.Credentials{}, errNoCredentials
 	}
 	return found, nil
-}
-
-func serverTime(out *s3.GetObjectOutput) time.Time {
-	now, _ := middleware.GetServerTime(out.ResultMetadata)
-	return now
 }

@@ -48,48 +48,43 @@ func attempt(r request) guard.Attempt {
 // text, which may echo the request and the credentials in it.
 type statusError struct {
 	status int
-	code   string // empty unless explain knows it
-	meaning
-}
-
-// A meaning is what the store makes of an error code.
-type meaning struct {
+	code   string // empty unless newStatusError knows it
 	advice string
 	kind   error
 }
 
-// explain returns the meaning of the codes that are known.
-func explain(code string) (m meaning, known bool) {
+func newStatusError(status int, code string) *statusError {
+	e := &statusError{status: status, code: code}
 	switch code {
 	case "NoSuchKey":
-		return meaning{kind: cache.ErrNotFound}, true
+		e.kind = cache.ErrNotFound
 	case "NoSuchBucket":
-		return meaning{advice: "make the bucket first"}, true
+		e.advice = "make the bucket first"
 	case "AccessDenied":
-		return meaning{"allow s3:GetObject, s3:PutObject, s3:DeleteObject and s3:ListBucket", syscall.EACCES}, true
+		e.advice, e.kind = "allow s3:GetObject, s3:PutObject, s3:DeleteObject and s3:ListBucket", syscall.EACCES
 	case "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken":
-		return meaning{"check the credentials", syscall.EACCES}, true
+		e.advice, e.kind = "check the credentials", syscall.EACCES
 	case "PermanentRedirect", "TemporaryRedirect", "AuthorizationHeaderMalformed":
-		return meaning{advice: "set AWS_REGION to the bucket's region"}, true
+		e.advice = "set AWS_REGION to the bucket's region"
 	case "RequestTimeTooSkewed":
-		return meaning{advice: "set this machine's clock"}, true
+		e.advice = "set this machine's clock"
 	case "EntityTooLarge":
-		return meaning{kind: syscall.EFBIG}, true
+		e.kind = syscall.EFBIG
 	case "QuotaExceeded", "XMinioStorageFull", "XMinioAdminBucketQuotaExceeded":
-		return meaning{"expire old records, or raise the quota", syscall.ENOSPC}, true
+		e.advice, e.kind = "expire old records, or raise the quota", syscall.ENOSPC
 	case "SlowDown", "RequestTimeout", "InternalError", "NotImplemented", "InvalidRequest", "InvalidArgument", "InvalidBucketName":
-		return meaning{}, true
+	default:
+		e.code = ""
 	}
-	return meaning{}, false
+	return e
 }
 
 func refusal(answer *smithyhttp.ResponseError) error {
-	e := &statusError{status: answer.HTTPStatusCode()}
+	var code string
 	if api, ok := errors.AsType[smithy.APIError](answer); ok {
-		if m, known := explain(api.ErrorCode()); known {
-			e.code, e.meaning = api.ErrorCode(), m
-		}
+		code = api.ErrorCode()
 	}
+	e := newStatusError(answer.HTTPStatusCode(), code)
 	// A 404 that was cut short does not say whether it means the key or the bucket.
 	_, cut := errors.AsType[*smithy.DeserializationError](answer)
 	slowUpload := e.code == "RequestTimeout" // which S3 answers with 400

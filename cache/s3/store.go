@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/kernelc/kernelc/cache"
@@ -169,7 +170,8 @@ func (s *Store) download(name, span *string, into *object) request {
 		if out.ContentLength != nil {
 			size = *out.ContentLength
 		}
-		*into = object{etag: out.ETag, modified: aws.ToTime(out.LastModified), now: serverTime(out)}
+		now, _ := middleware.GetServerTime(out.ResultMetadata)
+		*into = object{etag: out.ETag, modified: aws.ToTime(out.LastModified), now: now}
 		into.data, err = transfer.ReadBody(watchdog.Receiving(out.Body), size, transfer.MaxRecord)
 		return err
 	}

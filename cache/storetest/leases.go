@@ -13,16 +13,6 @@ import (
 	"github.com/kernelc/kernelc/cache"
 )
 
-func leasing(test func(*testing.T, cache.Leaser)) func(*testing.T, cache.Store) {
-	return func(t *testing.T, s cache.Store) {
-		if leaser, ok := s.(cache.Leaser); ok {
-			test(t, leaser)
-		} else {
-			t.Skip("the store has no leases")
-		}
-	}
-}
-
 func take(t *testing.T, l cache.Leaser, holder string, ttl time.Duration) cache.Lease {
 	t.Helper()
 	held, err := l.TakeLease(t.Context(), Key("k"), cache.Lease{Holder: holder, Process: "1@" + holder, TTL: ttl})
@@ -30,7 +20,7 @@ func take(t *testing.T, l cache.Leaser, holder string, ttl time.Duration) cache.
 	return held
 }
 
-func oneHolder(t *testing.T, l cache.Leaser) {
+func oneHolder(t *testing.T, _ cache.Store, l cache.Leaser) {
 	var granted atomic.Int32
 	var rivals sync.WaitGroup
 	for i := range 8 {
@@ -44,7 +34,7 @@ func oneHolder(t *testing.T, l cache.Leaser) {
 	require.EqualValues(t, 1, granted.Load())
 }
 
-func onlyHolderReleases(t *testing.T, l cache.Leaser) {
+func onlyHolderReleases(t *testing.T, _ cache.Store, l cache.Leaser) {
 	require.NoError(t, l.ReleaseLease(t.Context(), Key("k"), "nobody"))
 	take(t, l, "a", time.Hour)
 	require.NoError(t, l.ReleaseLease(t.Context(), Key("k"), "b"))
@@ -55,7 +45,7 @@ func onlyHolderReleases(t *testing.T, l cache.Leaser) {
 	require.Equal(t, "b", take(t, l, "b", time.Hour).Holder)
 }
 
-func leaseRunsOut(t *testing.T, l cache.Leaser) {
+func leaseRunsOut(t *testing.T, _ cache.Store, l cache.Leaser) {
 	take(t, l, "a", time.Hour)
 	time.Sleep(100 * time.Millisecond)
 	require.GreaterOrEqual(t, take(t, l, "b", time.Hour).Idle, 50*time.Millisecond)

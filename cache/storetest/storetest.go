@@ -50,13 +50,13 @@ func Run(t *testing.T, open func(*testing.T) cache.Store) {
 		{"CallersOwnTheirSlices", ownership},
 		{"EndedContextIsAnErrorAndNoMiss", endedContext},
 		{"ReadersNeverSeePartOfAPut", atomicity},
-		{"LockExcludes", locking(lockExcludes)},
-		{"LocksOfOtherKeysAreFree", locking(independentLocks)},
-		{"WaitForALockEndsWithItsContext", locking(cancelledWait)},
-		{"SecondUnlockDoesNothing", locking(unlockTwice)},
-		{"ALeaseHasOneHolder", leasing(oneHolder)},
-		{"OnlyItsHolderReleasesALease", leasing(onlyHolderReleases)},
-		{"ALeaseRunsOut", leasing(leaseRunsOut)},
+		{"LockExcludes", ifItHas("locks", lockExcludes)},
+		{"LocksOfOtherKeysAreFree", ifItHas("locks", independentLocks)},
+		{"WaitForALockEndsWithItsContext", ifItHas("locks", cancelledWait)},
+		{"SecondUnlockDoesNothing", ifItHas("locks", unlockTwice)},
+		{"ALeaseHasOneHolder", ifItHas("leases", oneHolder)},
+		{"OnlyItsHolderReleasesALease", ifItHas("leases", onlyHolderReleases)},
+		{"ALeaseRunsOut", ifItHas("leases", leaseRunsOut)},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, open(t)) })
 	}
@@ -141,12 +141,13 @@ func atomicity(t *testing.T, s cache.Store) {
 	workers.Wait()
 }
 
-func locking(test func(*testing.T, cache.Store, cache.Locker)) func(*testing.T, cache.Store) {
+// ifItHas skips a test for a store that lacks the optional interface I.
+func ifItHas[I any](what string, test func(*testing.T, cache.Store, I)) func(*testing.T, cache.Store) {
 	return func(t *testing.T, s cache.Store) {
-		if locker, ok := s.(cache.Locker); ok {
-			test(t, s, locker)
+		if optional, ok := s.(I); ok {
+			test(t, s, optional)
 		} else {
-			t.Skip("the store has no locks")
+			t.Skip("the store has no " + what)
 		}
 	}
 }
