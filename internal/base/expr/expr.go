@@ -40,6 +40,18 @@ type Expr struct {
 // A node evaluates a part of an expression.
 type node func(values []Value) (Value, error)
 
+func (n node) holds(values []Value) (bool, error) {
+	v, err := n(values)
+	if err != nil {
+		return false, err
+	}
+	f, ok := v.Float()
+	if !ok {
+		return false, notNumber(v)
+	}
+	return f != 0, nil
+}
+
 // Parse reads an expression that may use the given names. Of two equal names the
 // later counts. The error is an [*Error].
 func Parse(src Source, names []string) (*Expr, error) {
@@ -66,11 +78,7 @@ func (e *Expr) Eval(values []Value) (Value, error) {
 
 // Holds reports whether the expression's value is not zero.
 func (e *Expr) Holds(values []Value) (bool, error) {
-	v, err := e.Eval(values)
-	if err != nil {
-		return false, err
-	}
-	holds, err := v.holds()
+	holds, err := e.eval.holds(values)
 	if err != nil {
 		return false, e.Errorf(values, "%v", err)
 	}

@@ -26,31 +26,23 @@ const (
 	levelProduct
 )
 
-// levelOf returns 0 for a token that is no binary operator.
+// operators holds the binary ones, by level.
+var operators = [...][]string{
+	levelOr:       {"||", "or"},
+	levelAnd:      {"&&", "and"},
+	levelBitOr:    {"|"},
+	levelBitXor:   {"^"},
+	levelBitAnd:   {"&"},
+	levelEquality: {"==", "!="},
+	levelOrder:    {"<", "<=", ">", ">="},
+	levelShift:    {"<<", ">>"},
+	levelSum:      {"+", "-"},
+	levelProduct:  {"*", "/", "%"},
+}
+
+// levelOf returns -1 for a token that is no binary operator.
 func levelOf(token string) int {
-	switch token {
-	case "||", "or":
-		return levelOr
-	case "&&", "and":
-		return levelAnd
-	case "|":
-		return levelBitOr
-	case "^":
-		return levelBitXor
-	case "&":
-		return levelBitAnd
-	case "==", "!=":
-		return levelEquality
-	case "<", "<=", ">", ">=":
-		return levelOrder
-	case "<<", ">>":
-		return levelShift
-	case "+", "-":
-		return levelSum
-	case "*", "/", "%":
-		return levelProduct
-	}
-	return 0
+	return slices.IndexFunc(operators[:], func(level []string) bool { return slices.Contains(level, token) })
 }
 
 // A parser reads by precedence climbing, and keeps the first fault.
@@ -214,13 +206,9 @@ func negate(n node) node { return choose(n, constant(Int(0)), constant(Int(1))) 
 // choose evaluates only the side that it takes, so that B != 0 && A / B is safe.
 func choose(condition, yes, no node) node {
 	return func(values []Value) (Value, error) {
-		v, err := condition(values)
-		if err != nil {
-			return v, err
-		}
-		switch holds, err := v.holds(); {
+		switch holds, err := condition.holds(values); {
 		case err != nil:
-			return v, err
+			return Value{}, err
 		case holds:
 			return yes(values)
 		}

@@ -82,14 +82,6 @@ func (v Value) String() string {
 	return strconv.FormatInt(v.i, 10)
 }
 
-func (v Value) holds() (bool, error) {
-	f, ok := v.Float()
-	if !ok {
-		return false, notNumber(v)
-	}
-	return f != 0, nil
-}
-
 var (
 	errOverflow = errors.New("the result does not fit in 64 bits")
 	errByZero   = errors.New("division by zero")
