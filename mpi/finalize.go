@@ -130,8 +130,7 @@ func (j *Job) stop(ctx context.Context) error {
 	}
 	defer saveSignals().restore()
 	done := make(chan error, 1)
-	scope := currentDevice()
-	j.home <- func() { done <- scope.run(func() error { return j.lib.call(j.lib.finalize) }) }
+	j.home <- func() { done <- onDevice(func() error { return j.lib.call(j.lib.finalize) }) }
 	select {
 	case <-ctx.Done():
 		return fmt.Errorf("finalize %s: %w", j.info.Version, context.Cause(ctx))

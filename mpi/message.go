@@ -69,24 +69,34 @@ type DeviceMemory struct {
 	Do func(func() error) error
 }
 
-func (m DeviceMemory) enter() { process.device.Store(new(deviceScope(m.Do))) }
-
-func currentDevice() deviceScope {
-	if scope := process.device.Load(); scope != nil {
-		return *scope
+// onDevice calls f with the context of the latest transfer's device current. It does
+// so even if there is none or it was closed, since other transfers must go on.
+func onDevice(f func() error) error {
+	device := process.device.Load()
+	if device == nil || device.Do == nil {
+		return f()
 	}
-	return nil
+	var err error
+	ran := false
+	_ = device.Do(func() error {
+		ran, err = true, f()
+		return nil
+	})
+	if !ran {
+		return f()
+	}
+	return err
 }
 
 // IsendDevice is [Comm.Isend] from device memory.
 func (c *Comm) IsendDevice(m DeviceMemory, dest, tag int) *Request {
-	m.enter()
+	process.device.Store(&m)
 	return c.send(&Request{addr: m.Addr, size: m.Len}, dest, tag)
 }
 
 // IrecvDevice is [Comm.Irecv] into device memory.
 func (c *Comm) IrecvDevice(m DeviceMemory, source, tag int) *Request {
-	m.enter()
+	process.device.Store(&m)
 	return c.post(&Request{addr: m.Addr, size: m.Len}, source, tag)
 }
 
