@@ -19,7 +19,7 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/cache/remote"
-	"github.com/kernelc/kernelc/internal/testkit/nginx"
+	"github.com/kernelc/kernelc/internal/testkit/stores"
 )
 
 // A record is a request, and the checksum of the right reply.
@@ -32,7 +32,7 @@ type record struct {
 func fill(ctx context.Context, n int, urls ...string) ([]record, error) {
 	var servers []*remote.Client
 	for _, url := range urls {
-		client, err := remote.New(remote.Config{URL: url, Token: nginx.ReadWriteToken})
+		client, err := remote.New(remote.Config{URL: url, Token: stores.ReadWriteToken})
 		if err != nil {
 			return nil, err
 		}
@@ -49,7 +49,7 @@ func fill(ctx context.Context, n int, urls ...string) ([]record, error) {
 		_, _ = random.Read(key[:])
 		_, _ = random.Read(data)
 		records[i] = record{
-			request: fmt.Appendf(nil, "GET /v1/%.2s/%[1]s HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer %s\r\n\r\n", key, nginx.ReadWriteToken),
+			request: fmt.Appendf(nil, "GET /v1/%.2s/%[1]s HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer %s\r\n\r\n", key, stores.ReadWriteToken),
 			crc:     crc32.ChecksumIEEE(cache.Seal(key, data)),
 		}
 		for _, server := range servers {

@@ -15,7 +15,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kernelc/kernelc/internal/testkit/nginx"
 	"github.com/kernelc/kernelc/internal/testkit/stores"
 )
 
@@ -49,15 +48,15 @@ func (l *lab) build(ctx context.Context) error {
 }
 
 func (l *lab) startNginx() (contender, error) {
-	path, err := nginx.Find()
+	path, err := stores.FindNginx()
 	if err != nil {
 		return contender{}, fmt.Errorf("install nginx: %w", err)
 	}
-	server, err := nginx.Start(path, filepath.Join(l.dir, "nginx"))
+	server, err := stores.StartNginx(path, filepath.Join(l.dir, "nginx"))
 	if err != nil {
 		return contender{}, err
 	}
-	l.stops = append(l.stops, server.Stop)
+	l.stops = append(l.stops, server.Kill)
 	return contender{name: "nginx", url: server.URL}, nil
 }
 
@@ -89,7 +88,7 @@ func (l *lab) startReplica(ctx context.Context, kind string) (contender, error) 
 
 func (l *lab) startKernelcd(ctx context.Context, name string, env []string, args ...string) (contender, error) {
 	tokens := filepath.Join(l.dir, name+".tokens")
-	if err := os.WriteFile(tokens, []byte(nginx.ReadWriteToken), 0o600); err != nil {
+	if err := os.WriteFile(tokens, []byte(stores.ReadWriteToken), 0o600); err != nil {
 		return contender{}, err
 	}
 	cmd := exec.CommandContext(ctx, l.kernelcd, append(args, "--listen", "127.0.0.1:0", "--dir", filepath.Join(l.dir, name+".dir"), "--token-file", tokens)...)

@@ -8,7 +8,7 @@ import (
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/cache/badger"
 	"github.com/kernelc/kernelc/cache/storetest"
-	"github.com/kernelc/kernelc/internal/testkit/nginx"
+	"github.com/kernelc/kernelc/internal/testkit/stores"
 )
 
 func TestAClientOfTheHandlerKeepsThePromisesOfAStore(t *testing.T) {
@@ -23,6 +23,6 @@ func TestAClientOfTheHandlerKeepsThePromisesOfAStore(t *testing.T) {
 func TestAClientOfNginxKeepsThePromisesOfAStore(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) cache.Store {
 		// The wrapper hides Lock, since nginx has no leases.
-		return struct{ cache.Store }{newClient(t, startNginx(t).URL, nginx.ReadWriteToken)}
+		return struct{ cache.Store }{newClient(t, startNginx(t).URL, stores.ReadWriteToken)}
 	})
 }

@@ -10,25 +10,25 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kernelc/kernelc/cache"
-	"github.com/kernelc/kernelc/internal/testkit/nginx"
+	"github.com/kernelc/kernelc/internal/testkit/stores"
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
-func startNginx(t *testing.T) *nginx.Server {
+func startNginx(t *testing.T) *stores.Nginx {
 	t.Helper()
-	path, err := nginx.Find()
+	path, err := stores.FindNginx()
 	if err != nil {
 		testenv.Missing(t, "nginx")
 	}
-	s, err := nginx.Start(path, t.TempDir())
+	s, err := stores.StartNginx(path, t.TempDir())
 	require.NoError(t, err)
-	t.Cleanup(s.Stop)
+	t.Cleanup(s.Kill)
 	return s
 }
 
 func TestNginxServesWithoutLeases(t *testing.T) {
 	s, ctx, key := startNginx(t), t.Context(), keyOf("k")
-	writer, reader := newClient(t, s.URL, nginx.ReadWriteToken), newClient(t, s.URL, nginx.ReadOnlyToken)
+	writer, reader := newClient(t, s.URL, stores.ReadWriteToken), newClient(t, s.URL, stores.ReadOnlyToken)
 	for _, c := range []*Client{writer, reader} {
 		unlock, err := c.Lock(ctx, key)
 		require.NoError(t, err)
@@ -46,7 +46,7 @@ func TestNginxServesWithoutLeases(t *testing.T) {
 
 func TestTheClientCatchesDamageThatNginxCannot(t *testing.T) {
 	s, ctx, key := startNginx(t), t.Context(), keyOf("k")
-	c := newClient(t, s.URL, nginx.ReadWriteToken)
+	c := newClient(t, s.URL, stores.ReadWriteToken)
 	require.NoError(t, c.Put(ctx, key, []byte("cubin")))
 	require.NoError(t, os.Truncate(filepath.Join(s.Root, recordPath(key)), 20))
 
@@ -60,6 +60,6 @@ func TestTheClientCatchesDamageThatNginxCannot(t *testing.T) {
 func TestTheManualShowsTheTestedNginxConfiguration(t *testing.T) {
 	manual, err := os.ReadFile(filepath.Join(testenv.Root(), "docs", "kernelcd.md"))
 	require.NoError(t, err)
-	assert.Contains(t, string(manual), nginx.Rights)
-	assert.Contains(t, string(manual), nginx.Location)
+	assert.Contains(t, string(manual), stores.NginxRights)
+	assert.Contains(t, string(manual), stores.NginxLocation)
 }

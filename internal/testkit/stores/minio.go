@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ func StartMinIO(t testing.TB) *MinIO {
 
 // NewMinIO describes a server with its files in dir.
 func NewMinIO(dir string) *MinIO {
-	m := &MinIO{Server: Server{Addr: FreeAddr(), dir: dir}}
+	m := &MinIO{Server: Server{Addr: FreeAddr(), dir: dir, signal: syscall.SIGKILL}}
 	m.Endpoint = "http://" + m.Addr
 	m.argv = []string{program("minio"), "server", "--quiet", "--address", m.Addr, "--console-address", FreeAddr(), filepath.Join(dir, "data")}
 	m.env = []string{

@@ -1,5 +1,5 @@
-// Package stores runs private MinIO and Valkey servers on loopback, for tests and
-// benchmarks. Their credentials are fixed, and they ask no other host for anything.
+// Package stores runs private MinIO, Valkey and nginx servers on loopback, for tests
+// and benchmarks. Their credentials are fixed, and they ask no other host for anything.
 package stores
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
-// The credentials of every server.
+// The credentials of every MinIO and Valkey.
 const (
 	User     = "secret-user"
 	Password = "secret-password"
@@ -33,6 +33,7 @@ type Server struct {
 	dir       string
 	argv, env []string
 	ready     func() error
+	signal    syscall.Signal // that ends it
 	cmd       *exec.Cmd
 	exited    chan struct{}
 }
@@ -70,7 +71,7 @@ func (s *Server) Start() error {
 	defer log.Close()
 	cmd, exited := exec.Command(s.argv[0], s.argv[1:]...), make(chan struct{})
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = s.dir, append([]string{"HOME=" + s.dir}, s.env...), log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: s.signal}
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("%w; run scripts/tools.sh stores", err)
 	}
@@ -98,7 +99,7 @@ func (s *Server) Start() error {
 
 // Kill ends the server without warning.
 func (s *Server) Kill() {
-	_ = s.cmd.Process.Kill()
+	_ = s.cmd.Process.Signal(s.signal)
 	<-s.exited
 }
 

@@ -2,6 +2,7 @@ package stores
 
 import (
 	"net"
+	"syscall"
 	"testing"
 	"time"
 
@@ -17,7 +18,7 @@ type Valkey struct {
 
 // NewValkey describes a server with its files in dir, and further options.
 func NewValkey(dir string, options ...string) *Valkey {
-	v := &Valkey{Server: Server{Addr: FreeAddr(), dir: dir}}
+	v := &Valkey{Server: Server{Addr: FreeAddr(), dir: dir, signal: syscall.SIGKILL}}
 	v.URL = "redis://:" + Password + "@" + v.Addr
 	host, port, _ := net.SplitHostPort(v.Addr)
 	v.argv = append([]string{program("valkey-server"), "--bind", host, "--port", port, "--requirepass", Password, "--save", ""}, options...)
