@@ -10,7 +10,7 @@ import (
 )
 
 // Traffic counts what one rank took part in.
-type Traffic struct{ Rounds, Sent, Received int }
+type Traffic struct{ Rounds, Received int }
 
 // A Comm is one rank's end of a group in memory. Every operation waits for the
 // whole group, and fails if its ranks call different ones. That is stricter
@@ -70,9 +70,6 @@ type round struct {
 // meet gives this rank's parts to the group, and returns everyone's.
 func (c *Comm) meet(ctx context.Context, operation string, parts ...[]byte) ([][][]byte, error) {
 	c.Traffic.Rounds++
-	for _, part := range parts {
-		c.Traffic.Sent += len(part)
-	}
 	g := c.group
 	g.mu.Lock()
 	if g.round == nil {
