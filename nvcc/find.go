@@ -12,6 +12,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/envlist"
+	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
 
@@ -120,13 +121,7 @@ func checkExecutable(path string) error {
 // isKernelc recognises this executable, and a link to any installation of kernelc.
 func isKernelc(path string) bool {
 	chain := linkChain(path)
-	return filepath.Base(chain[len(chain)-1]) == "kernelc" || sameFile(path, "/proc/self/exe")
-}
-
-func sameFile(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(first, second)
+	return filepath.Base(chain[len(chain)-1]) == "kernelc" || paths.Same(path, "/proc/self/exe")
 }
 
 // linkChain returns path, and each path that its last element leads to in turn.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kballard/go-shellquote"
+	"github.com/kernelc/kernelc/internal/base/paths"
 )
 
 const hostCompilerHint = "install or load a gcc that this CUDA version supports, and name it with NVCC_CCBIN or -ccbin"
@@ -14,7 +15,7 @@ const hostCompilerHint = "install or load a gcc that this CUDA version supports,
 // isHostWrapper reports whether the program in the host compiler's place runs
 // another: a script does, and so does a link named gcc to ccache or its like.
 func isHostWrapper(path string) bool {
-	name := filepath.Base(physical(path))
+	name := filepath.Base(paths.Physical(path))
 	compiler := slices.ContainsFunc([]string{"gcc", "g++", "c++", "clang", "-cc"}, func(part string) bool { return strings.Contains(name, part) })
 	return !compiler || isScript(path)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/nvidia/preprocessed"
 )
 
@@ -97,11 +98,11 @@ func (w *workspace) headers(texts []*preprocessed.Text) []cuda.Header {
 func shortened(path string, realDirs map[string]string) string {
 	dir, name := filepath.Split(path)
 	if _, known := realDirs[dir]; !known {
-		realDirs[dir] = physical(dir)
+		realDirs[dir] = paths.Physical(dir)
 	}
 	real := filepath.Join(realDirs[dir], name)
 	if _, err := os.Readlink(real); err == nil {
-		real = physical(real)
+		real = paths.Physical(real)
 	}
 	if len(real) < len(path) {
 		return real

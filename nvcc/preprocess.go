@@ -218,7 +218,7 @@ func (w *workspace) placeless(commands string) string {
 	}
 	commands = strings.Join(words, " ")
 	if w.direct {
-		for _, path := range []string{physical(paths.Join(w.job.Dir, w.job.File)), w.job.File} {
+		for _, path := range []string{paths.Physical(paths.Join(w.job.Dir, w.job.File)), w.job.File} {
 			commands = strings.ReplaceAll(commands, `"`+path+`"`, `"`+filepath.Base(path)+`"`)
 		}
 	}

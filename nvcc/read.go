@@ -3,6 +3,8 @@ package nvcc
 import (
 	"errors"
 	"strings"
+
+	"github.com/kernelc/kernelc/internal/base/paths"
 )
 
 // read returns the files that the preprocessor read, for all architectures.
@@ -41,7 +43,7 @@ func undot(path string) string {
 func (t *Toolchain) respeller() func(string) string {
 	var spelled, real []string
 	for _, dir := range t.IncludeDirs[t.SystemFrom:] {
-		if resolved := physical(dir); resolved != dir {
+		if resolved := paths.Physical(dir); resolved != dir {
 			spelled, real = append(spelled, dir+"/"), append(real, resolved+"/")
 		}
 	}

@@ -96,7 +96,7 @@ func newWorkspace(env []string, job *cuda.Job, options cmdline.List) (w *workspa
 			return nil, refuse(job.File, err.Error())
 		}
 		// nvcc hands both spellings to a shell.
-		w.direct = len(job.Names) == 0 && isQuotable(job.File) && isQuotable(real) && isQuotable(physical(job.Dir))
+		w.direct = len(job.Names) == 0 && isQuotable(job.File) && isQuotable(real) && isQuotable(paths.Physical(job.Dir))
 	}
 	if w.root, err = makeScratch(env); err != nil {
 		return nil, err
@@ -188,12 +188,4 @@ func isQuotable(path string) bool {
 		}
 		return c
 	}, path))
-}
-
-// physical resolves the links in a path that exists.
-func physical(path string) string {
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		return real
-	}
-	return path
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/envlist"
+	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 )
 
@@ -175,7 +176,7 @@ func scriptTargets(path, tool string) []string {
 		candidates = append(candidates, dir+"/"+entry.Name())
 	}
 	return slices.DeleteFunc(candidates, func(c string) bool {
-		return !filepath.IsAbs(c) || !strings.Contains(filepath.Base(c), tool) || checkExecutable(c) != nil || sameFile(c, path)
+		return !filepath.IsAbs(c) || !strings.Contains(filepath.Base(c), tool) || checkExecutable(c) != nil || paths.Same(c, path)
 	})
 }
 

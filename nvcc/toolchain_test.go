@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/testkit/testenv"
 )
 
@@ -27,7 +28,7 @@ func link(t *testing.T, target, path string) string {
 func identity(toolchain *Toolchain) []string {
 	all := append([]string{toolchain.Version}, toolchain.Settings...)
 	for _, p := range toolchain.Programs {
-		all = append(all, p.Role+" "+physical(p.Path))
+		all = append(all, p.Role+" "+paths.Physical(p.Path))
 	}
 	return all
 }
@@ -286,7 +287,7 @@ func TestASwappedToolAndWhatIsBehindItArePrograms(t *testing.T) {
 	ptxas := testenv.Toolkit(t) + "/bin/ptxas"
 	path := shadowToolkit(t, "ptxas", `: >"$0.ran"; exec `+ptxas+` "$@"`)
 	toolchain := identify(t, path)
-	assert.Subset(t, identity(toolchain), []string{"ptxas " + physical(filepath.Dir(path)) + "/ptxas", "ptxas target 1 " + ptxas})
+	assert.Subset(t, identity(toolchain), []string{"ptxas " + paths.Physical(filepath.Dir(path)) + "/ptxas", "ptxas target 1 " + ptxas})
 	assert.NoFileExists(t, filepath.Dir(path)+"/ptxas.ran")
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
 	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
@@ -177,7 +178,7 @@ func place(job *cuda.Job, name string) string {
 func (l *Library) searchPath(job *cuda.Job) []string {
 	without := func(dirs, others []string) []string {
 		return slices.DeleteFunc(slices.Clone(dirs), func(dir string) bool {
-			return slices.ContainsFunc(others, func(other string) bool { return sameFile(job.Dir, dir, other) })
+			return slices.ContainsFunc(others, func(other string) bool { return paths.Same(paths.Join(job.Dir, dir), paths.Join(job.Dir, other)) })
 		})
 	}
 	toolkit := l.toolchain.IncludeDirs
@@ -185,18 +186,6 @@ func (l *Library) searchPath(job *cuda.Job) []string {
 	// As for gcc, a directory that is named both ways is a system one.
 	dirs := slices.Concat(without(job.Include, job.SystemInclude), toolkit[:first], job.SystemInclude, toolkit[first:])
 	return slices.Concat(without(dirs, l.hostDirs), []string{builtinDir}, l.hostDirs)
-}
-
-// sameFile reports whether two paths lead, from dir, to one file.
-func sameFile(dir, a, b string) bool {
-	stat := func(name string) os.FileInfo {
-		if !path.IsAbs(name) {
-			name = dir + "/" + name
-		}
-		info, _ := os.Stat(name) // nil is the same as no file
-		return info
-	}
-	return os.SameFile(stat(a), stat(b))
 }
 
 func (l *Library) compileFor(ctx context.Context, p *plan, arch string, outlook Outlook) (part, error) {

@@ -1,7 +1,6 @@
 package nvrtc
 
 import (
-	"cmp"
 	"fmt"
 	"iter"
 	"os"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/envlist"
+	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
 
@@ -167,7 +167,7 @@ func describe(spelled string, env []string) (*Toolchain, error) {
 	if err != nil {
 		return nil, &cuda.ToolchainError{Problem: "cannot locate NVRTC", Err: err}
 	}
-	lib := resolve(spelled)
+	lib := paths.Physical(spelled)
 	near := slices.Compact([]string{filepath.Dir(lib), filepath.Dir(spelled)})
 	builtins := findBuiltins(lib, slices.Concat(near, filepath.SplitList(envlist.Get(env, "LD_LIBRARY_PATH"))))
 	if builtins == "" {
@@ -196,7 +196,7 @@ func findBuiltins(lib string, dirs []string) string {
 	for _, dir := range dirs {
 		if len(version) >= 2 {
 			if path := libraryIn(dir, stem, fmt.Sprintf(".%d.%d", version[0], version[1])); path != "" {
-				return resolve(path)
+				return paths.Physical(path)
 			}
 		}
 		entries, _ := os.ReadDir(dir) // an unreadable directory holds nothing
@@ -212,7 +212,7 @@ func findBuiltins(lib string, dirs []string) string {
 			}
 		}
 		if isFile(newest) {
-			return resolve(newest)
+			return paths.Physical(newest)
 		}
 	}
 	return ""
@@ -225,7 +225,7 @@ func findLinker(lib string, near []string) string {
 	}
 	for _, dir := range slices.Concat(near, []string{filepath.Join(near[0], "../../nvjitlink/lib")}) {
 		if path := libraryIn(dir, "libnvJitLink.so", suffixes...); path != "" {
-			return resolve(path)
+			return paths.Physical(path)
 		}
 	}
 	return ""
@@ -281,11 +281,6 @@ func target() string {
 		return "targets/sbsa-linux"
 	}
 	return "targets/x86_64-linux"
-}
-
-func resolve(path string) string {
-	resolved, _ := filepath.EvalSymlinks(path) // if it has just gone, its user will say so
-	return cmp.Or(resolved, path)
 }
 
 func isFile(path string) bool {

@@ -3,8 +3,10 @@
 package paths
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 )
@@ -42,4 +44,17 @@ func from(getwd func() (string, error), path string) (string, error) {
 		return wd, nil
 	}
 	return Join(wd, path), nil
+}
+
+// Physical resolves the links in a path that exists, and returns any other as it is.
+func Physical(path string) string {
+	real, _ := filepath.EvalSymlinks(path)
+	return cmp.Or(real, path)
+}
+
+// Same reports whether two paths lead to one file.
+func Same(a, b string) bool {
+	first, _ := os.Stat(a) // nil is the same as no file
+	second, _ := os.Stat(b)
+	return os.SameFile(first, second)
 }
