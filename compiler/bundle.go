@@ -72,11 +72,7 @@ func (c *Compiler) Export(ctx context.Context, w io.Writer, requests []Request) 
 
 // collect calls add for each entry that could serve a request under Config.CacheOnly.
 func (p *pipeline) collect(ctx context.Context, req plan.Request, add func(*entry.Entry)) error {
-	draft, err := p.planner.Read(req)
-	if err != nil {
-		return err
-	}
-	plans, err := draft.Plans(p.planner.Candidates(req)...)
+	plans, err := p.planner.AllPlans(req)
 	if err != nil {
 		return err
 	}

@@ -48,11 +48,7 @@ func (c *compile) scanCall(out *cuda.Output) *inputs.Scan {
 // pathsInCall is pathsInImage for a call. It also returns the ID to file the entry
 // under, which depends on whether the outputs may hold the program's name.
 func pathsInCall(q *Query, scan *inputs.Scan, image []byte) (id wire.Digest, embedded inputs.Embedded, err error) {
-	job := &q.Job
-	options, err := nvrtccall.Parse(job.Options)
-	if err != nil {
-		return id, 0, err
-	}
+	job, options := &q.Job, q.Call
 	outputs, err := nvrtccall.Decode(image)
 	if err != nil {
 		return id, 0, err

@@ -45,7 +45,7 @@ func (c *compile) foresee(files []string) {
 
 func (c *compile) dependencies(out *cuda.Output) *inputs.Scan {
 	c.background.Wait()
-	if c.q.IsCall() {
+	if c.q.Call != nil {
 		return c.scanCall(out)
 	}
 	if c.scan != nil && out.Includes != nil {
@@ -65,7 +65,7 @@ func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Ent
 		e.Image, e.Symbols, e.Kernels, e.Log = old.Image, old.Symbols, old.Kernels, old.Log
 	}
 	var userPaths, systemPaths inputs.Embedded
-	if q.IsCall() {
+	if q.Call != nil {
 		var err error
 		if e.Request, userPaths, err = pathsInCall(q, scan, e.Image); err != nil {
 			return nil, err

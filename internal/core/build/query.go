@@ -43,7 +43,7 @@ func Trace(ctx context.Context, p *plan.Plan) (_ context.Context, end func(origi
 // Query returns a plan's query under the toolchain that would compile it, or if
 // compiling is off, under any whose output the driver can load.
 func (b *Builder) Query(ctx context.Context, p *plan.Plan) (*Query, error) {
-	if b.CacheOnly && p.IsCall() {
+	if b.CacheOnly && p.Call != nil {
 		return b.storedCall(ctx, p)
 	}
 	if b.CacheOnly {

@@ -15,20 +15,18 @@ import (
 	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 )
 
-// IsCall reports whether the plan is another program's call of NVRTC. See package nvrtccall.
-func (p *Plan) IsCall() bool { return p.Job.Format == nvrtccall.Format }
+// parseCall returns the options of a call, and refuses one that is to be changed.
+func (pl *Planner) parseCall(req Request) (*nvrtccall.Options, error) {
+	backend, _ := pl.Backend(req.Backend) // an unknown one takes none
+	if !backend.TakesCalls || req.File != "" || req.Arch != "" || req.Emit != "" || len(req.Include)+len(req.Defines) > 0 {
+		return nil, errors.New("a call of NVRTC (--libnvrtc) is repeated as it was recorded, so give it no other architecture, back end, format, include directory, define or file")
+	}
+	return nvrtccall.Parse(req.Options)
+}
 
 // readCall returns the job of a call. Unlike other requests, it may have an empty
 // source, and headers in memory under any name.
-func (pl *Planner) readCall(req Request) (job cuda.Job, err error) {
-	backend, _ := pl.Backend(req.Backend) // an unknown one takes none
-	if !backend.TakesCalls || req.File != "" || req.Arch != "" || req.Emit != "" || len(req.Include)+len(req.Defines) > 0 {
-		return job, errors.New("a call of NVRTC (--libnvrtc) is repeated as it was recorded, so give it no other architecture, back end, format, include directory, define or file")
-	}
-	options, err := nvrtccall.Parse(req.Options)
-	if err != nil {
-		return job, err
-	}
+func readCall(req Request, options *nvrtccall.Options) (job cuda.Job, err error) {
 	job = cuda.Job{
 		Name: cmp.Or(req.Name, nvrtccall.DefaultName), Source: []byte(req.Source), Headers: map[string][]byte{},
 		Options: slices.Clone(req.Options), Names: slices.Clone(req.Names), Format: nvrtccall.Format,
@@ -66,8 +64,8 @@ func CallMentions(job *cuda.Job, text string) bool {
 func (p *Plan) callID(wholeName bool) wire.Digest {
 	job := &p.Job
 	name, words := job.Name, job.Options[1:]
-	if options, err := nvrtccall.Parse(job.Options); err == nil && !options.Debug {
-		words = options.Portable
+	if !p.Call.Debug {
+		words = p.Call.Portable
 		if !wholeName && nvrtccall.NameDir(name) != "" {
 			name = name[strings.LastIndexByte(name, '/'):]
 		}

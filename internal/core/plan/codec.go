@@ -4,6 +4,7 @@ import (
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
+	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 )
 
 // Encode returns a request's plans as they travel to the rank that compiles:
@@ -24,8 +25,10 @@ func Decode(data []byte) (plans []*Plan, err error) {
 		return nil, wire.ErrMalformed
 	}
 	for _, p := range plans {
-		if !p.IsCall() {
+		if p.Job.Format != nvrtccall.Format {
 			p.Options, _ = cmdline.Parse(p.Job.Options) // they were whole when the plan was made
+		} else if p.Call, err = nvrtccall.Parse(p.Job.Options); err != nil {
+			return nil, wire.ErrMalformed
 		}
 	}
 	return plans, nil

@@ -42,6 +42,8 @@ type Plan struct {
 	Job   cuda.Job
 	// Options are Job.Options, parsed.
 	Options cmdline.List
+	// Call takes their place if the plan is another program's call of NVRTC. See package nvrtccall.
+	Call *nvrtccall.Options
 	// Units, if any, make the plan a link.
 	Units [][]byte
 	// Untracked says why the options keep the result from being stored, or is empty.
@@ -117,13 +119,16 @@ type Draft struct {
 	// options are Request.Options, parsed. badOption says that the last one is incomplete.
 	options   cmdline.List
 	badOption error
+	call      *nvrtccall.Options
 }
 
 // Read begins the plans of a request.
 func (pl *Planner) Read(req Request) (d Draft, err error) {
 	d = Draft{Request: req, planner: pl, likeness: req.Likeness()}
 	if nvrtccall.Is(req.Options) {
-		d.job, err = pl.readCall(req)
+		if d.call, err = pl.parseCall(req); err == nil {
+			d.job, err = readCall(req, d.call)
+		}
 		return d, errs.Invalid(err)
 	}
 	d.options, d.badOption = cmdline.Parse(req.Options)
@@ -144,7 +149,7 @@ func (pl *Planner) Read(req Request) (d Draft, err error) {
 // Plans returns the request's plan for each of some back ends.
 func (d *Draft) Plans(backends ...string) (plans []*Plan, err error) {
 	for _, backend := range backends {
-		p := &Plan{Backend: backend, Label: cmp.Or(d.Name, d.job.Name), Job: d.job, Likeness: d.likeness}
+		p := &Plan{Backend: backend, Label: cmp.Or(d.Name, d.job.Name), Job: d.job, Call: d.call, Likeness: d.likeness}
 		if err := d.fill(p); err != nil {
 			return nil, errs.Invalid(fmt.Errorf("%s: %w", p.Label, err))
 		}
@@ -153,9 +158,18 @@ func (d *Draft) Plans(backends ...string) (plans []*Plan, err error) {
 	return plans, nil
 }
 
+// AllPlans returns a request's plan for every back end whose entries can answer it.
+func (pl *Planner) AllPlans(req Request) ([]*Plan, error) {
+	draft, err := pl.Read(req)
+	if err != nil {
+		return nil, err
+	}
+	return draft.Plans(pl.Candidates(req)...)
+}
+
 // fill completes a plan whose job holds only the request's texts.
 func (d *Draft) fill(p *Plan) error {
-	if p.IsCall() {
+	if p.Call != nil {
 		p.ID = p.callID(false)
 		return nil
 	}
@@ -266,7 +280,7 @@ func (p *Plan) Is(request wire.Digest) bool { return request == p.ID || request 
 // FormerID returns the ID that the first release gave the request, which counted every
 // option. For a call it returns the ID that counts the program's whole name.
 func (p *Plan) FormerID() wire.Digest {
-	if p.IsCall() {
+	if p.Call != nil {
 		return p.callID(true)
 	}
 	if !p.Options.Has("threads") {

@@ -2,6 +2,7 @@ package ranks
 
 import (
 	"bytes"
+	"cmp"
 	"time"
 
 	"github.com/kernelc/kernelc/internal/base/wire"
@@ -27,45 +28,37 @@ type product struct {
 	took time.Duration
 }
 
-// flat holds the fields of a product that are sent in another form.
-type flat struct {
-	notStored string
-	entry     []byte
-}
-
-func (p *product) code(c *wire.Coder, f *flat) {
+// code has the entry as its bytes, and the reason why it is not stored.
+func (p *product) code(c *wire.Coder, e *entry.Entry) {
 	c.Int(&p.rank)
 	c.String(&p.host)
 	c.Digest(&p.paths)
 	c.String(&p.found.Origin)
-	c.String(&f.notStored)
-	c.Bytes(&f.entry)
+	c.String((*string)(&e.NotStored))
+	c.Bytes(&e.Data)
 	toolchain.CodeError(c, &p.err)
 	wire.Number(c, &p.took)
 }
 
 func (p *product) encode() []byte {
-	var f flat
-	if e := p.found.Entry; e != nil {
-		f.entry, f.notStored = e.Data, string(e.NotStored)
-	}
-	return wire.Encode(len(f.entry)+256, func(c *wire.Coder) { p.code(c, &f) })
+	e := cmp.Or(p.found.Entry, new(entry.Entry))
+	return wire.Encode(len(e.Data)+256, func(c *wire.Coder) { p.code(c, e) })
 }
 
 // decodeProduct returns a product with neither entry nor error if data is not one.
 func decodeProduct(data []byte) *product {
-	p, f := new(product), new(flat)
-	if wire.Decode(data, func(c *wire.Coder) { p.code(c, f) }) != nil {
+	p, sent := new(product), new(entry.Entry)
+	if wire.Decode(data, func(c *wire.Coder) { p.code(c, sent) }) != nil {
 		return new(product)
 	}
 	if p.err != nil {
 		return p
 	}
 	// The copy lets go of the message, which holds every other product too.
-	if e, err := entry.Decode(bytes.Clone(f.entry)); err == nil {
+	if e, err := entry.Decode(bytes.Clone(sent.Data)); err == nil {
 		p.found.Entry, e.Paths = e, p.paths
-		if f.notStored != "" {
-			e.MarkNotStored(entry.Reason(f.notStored))
+		if sent.NotStored != "" {
+			e.MarkNotStored(sent.NotStored)
 		}
 	}
 	return p

@@ -21,6 +21,7 @@ import (
 	"github.com/kernelc/kernelc/internal/core/store"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
+	"github.com/kernelc/kernelc/internal/nvidia/nvrtccall"
 )
 
 var update = flag.Bool("update", false, "write the golden file of a new version")
@@ -45,10 +46,12 @@ func TestAPlanReachesItsLeaderWhole(t *testing.T) {
 			}
 		}
 	}
-	assert.Equal(t, []string{"Units", "CPUs"}, unset, "a new field must travel too")
-	plans, err := plan.Decode(plan.Encode([]*plan.Plan{p, p}))
+	assert.Equal(t, []string{"Call", "Units", "CPUs"}, unset, "a new field must travel too")
+	call := &plan.Plan{Job: cuda.Job{Format: nvrtccall.Format, Options: nvrtccall.Words("/lib", []string{"-G"}), Source: []byte("source")}}
+	call.Call = &nvrtccall.Options{Arch: "default", Portable: []string{"-G"}, Debug: true, Opaque: true}
+	plans, err := plan.Decode(plan.Encode([]*plan.Plan{p, p, call}))
 	require.NoError(t, err)
-	assert.Equal(t, []*plan.Plan{p, p}, plans)
+	assert.Equal(t, []*plan.Plan{p, p, call}, plans)
 }
 
 // A change here needs a new version in package collective.

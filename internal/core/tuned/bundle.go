@@ -31,11 +31,7 @@ type Finder func(ctx context.Context, req plan.Request, add func(*entry.Entry)) 
 // Collect adds the results of tuning a request's variants, and returns the entries
 // that it takes to use them. There are none unless some result still holds.
 func (rs Results) Collect(ctx context.Context, planner *plan.Planner, from []*store.Tier, req plan.Request, find Finder) (entries []*entry.Entry) {
-	draft, err := planner.Read(req)
-	if err != nil {
-		return nil
-	}
-	plans, _ := draft.Plans(planner.Candidates(req)...) // the caller meets the error when it looks for entries
+	plans, _ := planner.AllPlans(req) // the caller meets the error when it looks for entries
 	tiers := tiersOf(from)
 	for _, pl := range plans {
 		r := tiers.Get(ctx, record.ChoicesKey(pl.ID), nil)

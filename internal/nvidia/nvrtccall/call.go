@@ -86,6 +86,9 @@ func listed(name, list string) bool {
 
 // Parse reads a call's options as NVRTC does, which is not as nvcc does: a comma splits no value.
 func Parse(words []string) (*Options, error) {
+	if !Is(words) {
+		return nil, errors.New("the options of a call begin with " + libraryOption)
+	}
 	o := &Options{Arch: "default"}
 	for rest := words[1:]; len(rest) > 0; rest = rest[1:] {
 		word := trim(rest[0])

@@ -43,7 +43,7 @@ func (d driver) find() (*nvrtc.Toolchain, error) {
 func (driver) Backend() plan.Backend { return plan.Backend{Name: "nvrtc", TakesCalls: true} }
 
 func (driver) Selector(p *plan.Plan) string {
-	if p.IsCall() {
+	if p.Call != nil {
 		return p.Job.Options[0]
 	}
 	return "" // no other option chooses an NVRTC
@@ -65,7 +65,7 @@ func pathsOf(programs []cuda.Program) (paths []string) {
 }
 
 func (d driver) Identify(ctx context.Context, p *plan.Plan) (*toolchain.Toolchain, error) {
-	if p.IsCall() {
+	if p.Call != nil {
 		d.library = nvrtccall.Library(p.Job.Options)
 		if err := nvrtccall.CheckLibrary(d.library); err != nil {
 			return nil, &cuda.ToolchainError{Problem: "cannot stand in for the NVRTC of " + p.Label, Err: err}
@@ -76,7 +76,7 @@ func (d driver) Identify(ctx context.Context, p *plan.Plan) (*toolchain.Toolchai
 		return nil, err
 	}
 	tc, err := d.identify(ctx, found, found.Programs)
-	if err == nil && p.IsCall() {
+	if err == nil && p.Call != nil {
 		tc.Settings, tc.Headers = []string{"call " + strconv.Itoa(nvrtccall.Version)}, inputs.NewSystem(nil, nil, nil)
 	}
 	return tc, err
