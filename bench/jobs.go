@@ -12,62 +12,46 @@ import (
 
 // launcher returns a function that makes a command a job of Open MPI, which must
 // be allowed more ranks than cores and need not look for a network.
-func (l *lab) launcher() (job func(ranks int, argv ...string) []string, err error) {
-	mpirun, err := l.tool("openmpi5", "mpirun")
+func (l *lab) launcher() (job func(ranks int, argv ...string) []string) {
+	mpirun := l.tool("openmpi5", "mpirun")
 	return func(ranks int, argv ...string) []string {
 		return slices.Concat([]string{
 			mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none",
 			"--mca", "pml", "ob1", "--mca", "btl", "self,vader", "-n", strconv.Itoa(ranks),
 		}, argv)
-	}, err
+	}
 }
 
-func coldRanks(ctx context.Context, l *lab) error {
+func coldRanks(ctx context.Context, l *lab) {
 	ranks, kernels := 16, 8
 	if l.quick {
 		ranks, kernels = 4, 2
 	}
-	job, err := l.launcher()
-	if err != nil {
-		return err
-	}
-	manifest, values, nvcc, err := l.variants(kernels)
-	if err != nil {
-		return err
-	}
-	medians, err := race(l.rounds(3),
-		l.coldWarm(ctx, kernels, job(ranks, l.kernelc, "warm", "--mpi", "--json", manifest)...),
+	job := l.launcher()
+	manifest, values, nvcc := l.variants(kernels)
+	warm := job(ranks, l.kernelc, "warm", "--mpi", "--json", manifest)
+	medians := race(l.rounds(3),
+		func() time.Duration { return l.warmIn(ctx, l.emptyCache(), kernels, warm...) },
 		l.process(ctx, nil, job(ranks, "sh", "-ec", "for v in "+strings.Join(values, " ")+"; do "+nvcc+"; done")...))
-	if err != nil {
-		return err
-	}
 	l.add(row{fmt.Sprintf("Cold start of %d MPI ranks and %d kernels", ranks, kernels), "nvcc in each rank", medians[0], medians[1], timesAsFast(8)})
-	return nil
 }
 
 // waitingRanks takes the compile's time from the leader's log, so that the start
 // of the job does not count.
-func waitingRanks(ctx context.Context, l *lab) error {
-	job, err := l.launcher()
-	if err != nil {
-		return err
-	}
+func waitingRanks(ctx context.Context, l *lab) {
+	job := l.launcher()
 	compile := func(ranks int) trial {
-		return func() (time.Duration, error) {
+		return func() time.Duration {
 			env := []string{"KERNELC_CACHE_DIR=" + l.path("cache"), "KERNELC_LOG=info"}
 			argv := job(ranks, l.kernelc, "warm", "--mpi", "--arch", arch, l.testdata("reduce_cub.cu"))
 			log, err := l.command(ctx, env, argv...).CombinedOutput()
 			_, took, found := strings.Cut(string(log), " took=")
 			if err != nil || !found {
-				return 0, errors.Join(fmt.Errorf("no compile was logged: %s", log), err)
+				check(errors.Join(fmt.Errorf("no compile was logged: %s", log), err))
 			}
-			return time.ParseDuration(strings.Fields(took)[0])
+			return must(time.ParseDuration(strings.Fields(took)[0]))
 		}
 	}
-	medians, err := race(l.rounds(9), compile(8), compile(1))
-	if err != nil {
-		return err
-	}
+	medians := race(l.rounds(9), compile(8), compile(1))
 	l.add(row{"A CUB compile while 8 MPI ranks wait for it", "the same in a job of one rank", medians[0], medians[1], atMost(1.1)})
-	return nil
 }

@@ -37,24 +37,17 @@ type lab struct {
 }
 
 // open completes a lab that has only its flags.
-func (l *lab) open(ctx context.Context) (err error) {
-	if l.root, err = os.Getwd(); err != nil {
-		return err
-	}
+func (l *lab) open(ctx context.Context) {
+	l.root = must(os.Getwd())
 	if _, err := os.Stat(l.testdata("saxpy.cu")); err != nil {
-		return errors.New("run the benchmarks from the root of the repository")
+		check(errors.New("run the benchmarks from the root of the repository"))
 	}
 	if l.nvcc == "" {
-		l.nvcc, err = l.tool("cuda13", "nvcc")
+		l.nvcc = l.tool("cuda13", "nvcc")
 	} else {
-		l.nvcc, err = filepath.Abs(l.nvcc)
+		l.nvcc = must(filepath.Abs(l.nvcc))
 	}
-	if err != nil {
-		return err
-	}
-	if l.scratch, err = os.MkdirTemp("", "kernelc-bench-"); err != nil {
-		return err
-	}
+	l.scratch = must(os.MkdirTemp("", "kernelc-bench-"))
 	l.env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return slices.ContainsFunc([]string{"KERNELC_", "CCACHE_", "SCCACHE_", "NVCC_", "CUDA_HOME=", "CUDA_PATH=", "PATH="},
 			func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
@@ -62,26 +55,25 @@ func (l *lab) open(ctx context.Context) (err error) {
 	l.env = append(l.env, "PATH="+filepath.Dir(l.nvcc)+":"+os.Getenv("PATH"), "XDG_CONFIG_HOME="+l.scratch)
 
 	if l.kernelc != "" {
-		l.kernelc, err = filepath.Abs(l.kernelc)
-		return err
+		l.kernelc = must(filepath.Abs(l.kernelc))
+		return
 	}
 	l.kernelc = filepath.Join(l.scratch, "kernelc")
 	if output, err := exec.CommandContext(ctx, "go", "build", "-o", l.kernelc, "./cmd/kernelc").CombinedOutput(); err != nil {
-		return errors.Join(fmt.Errorf("build kernelc: %w\n%s", err, output), os.RemoveAll(l.scratch))
+		check(errors.Join(fmt.Errorf("build kernelc: %w\n%s", err, output), os.RemoveAll(l.scratch)))
 	}
-	return nil
 }
 
 // tool finds a program in an environment under .tools, or else on the PATH.
-func (l *lab) tool(prefix, name string) (string, error) {
+func (l *lab) tool(prefix, name string) string {
 	if dir, err := filepath.EvalSymlinks(filepath.Join(l.root, ".tools", prefix, "bin")); err == nil {
-		return filepath.Join(dir, name), nil
+		return filepath.Join(dir, name)
 	}
 	path, err := exec.LookPath(name)
 	if err != nil {
-		return "", fmt.Errorf("%s is missing; run scripts/tools.sh bench", name)
+		check(fmt.Errorf("%s is missing; run scripts/tools.sh bench", name))
 	}
-	return path, nil
+	return path
 }
 
 func (l *lab) testdata(name string) string { return filepath.Join(l.root, "testdata", name) }
@@ -91,6 +83,8 @@ func (l *lab) path(name string) string {
 	l.dirs++
 	return filepath.Join(l.scratch, fmt.Sprintf("%d-%s", l.dirs, name))
 }
+
+func writeFile(path, text string) { check(os.WriteFile(path, []byte(text), 0o644)) }
 
 func (l *lab) rounds(full int) int {
 	if l.quick {
@@ -126,9 +120,10 @@ func timed(cmd *exec.Cmd) ([]byte, time.Duration, error) {
 
 // process is the trial of a command that need only succeed.
 func (l *lab) process(ctx context.Context, env []string, argv ...string) trial {
-	return func() (time.Duration, error) {
+	return func() time.Duration {
 		_, elapsed, err := timed(l.command(ctx, env, argv...))
-		return elapsed, err
+		check(err)
+		return elapsed
 	}
 }
 
@@ -142,46 +137,37 @@ func (l *lab) plainNVCC(ctx context.Context, file string, more ...string) trial 
 }
 
 // compile runs `kernelc compile`, and fails unless the artifact has the given origin.
-func (l *lab) compile(ctx context.Context, cacheDir string, want compiler.Origin, args ...string) (*os.ProcessState, time.Duration, error) {
+func (l *lab) compile(ctx context.Context, cacheDir string, want compiler.Origin, args ...string) (*os.ProcessState, time.Duration) {
 	cmd := l.command(ctx, []string{"KERNELC_CACHE_DIR=" + cacheDir},
 		append([]string{l.kernelc, "compile", "--arch", arch, "-o", outputFile}, args...)...)
 	output, elapsed, err := timed(cmd)
-	if err != nil {
-		return nil, 0, err
-	}
+	check(err)
 	if !bytes.Contains(output, []byte(want)) {
-		return nil, 0, fmt.Errorf("%s: want origin %s, got %s", cmd, want, output)
+		check(fmt.Errorf("%s: want origin %s, got %s", cmd, want, output))
 	}
-	return cmd.ProcessState, elapsed, nil
+	return cmd.ProcessState, elapsed
 }
 
-// coldWarm is the trial of a `kernelc warm --json` command on an empty cache, in
-// which it must compile the given number of kernels.
-func (l *lab) coldWarm(ctx context.Context, kernels int, argv ...string) trial {
-	return func() (time.Duration, error) { return l.warmIn(ctx, l.emptyCache(), kernels, argv...) }
-}
-
-func (l *lab) warmIn(ctx context.Context, cacheDir string, kernels int, argv ...string) (time.Duration, error) {
+// warmIn times a `kernelc warm --json` command, which must compile the given number of kernels.
+func (l *lab) warmIn(ctx context.Context, cacheDir string, kernels int, argv ...string) time.Duration {
 	cmd := l.command(ctx, []string{"KERNELC_CACHE_DIR=" + cacheDir}, argv...)
 	output, elapsed, err := timed(cmd)
-	if err != nil {
-		return 0, err
-	}
+	check(err)
 	var got struct{ Compiled int }
 	if err := json.Unmarshal(output, &got); err != nil || got.Compiled != kernels {
-		return 0, fmt.Errorf("%s: want %d compiles, got %s", cmd, kernels, output)
+		check(fmt.Errorf("%s: want %d compiles, got %s", cmd, kernels, output))
 	}
-	return elapsed, nil
+	return elapsed
 }
 
 // section runs a command in the repository and keeps what it prints.
-func (l *lab) section(ctx context.Context, title string, argv ...string) error {
+func (l *lab) section(ctx context.Context, title string, argv ...string) {
 	cmd := l.command(ctx, nil, argv...)
 	cmd.Dir, cmd.Env = l.root, nil
 	output, _, err := timed(cmd)
 	command := strings.ReplaceAll(strings.Join(append([]string{filepath.Base(argv[0])}, argv[1:]...), " "), l.kernelc, "bin/kernelc")
 	l.sections = append(l.sections, fmt.Sprintf("\n## %s\n\n`%s`\n\n```\n%s\n```\n", title, command, bytes.TrimSpace(output)))
-	return err
+	check(err)
 }
 
 // describe names the hardware and the tools.

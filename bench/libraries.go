@@ -38,13 +38,13 @@ type project struct {
 	scale, comments       int
 }
 
-func (l *lab) newProject(lib library) (*project, error) {
+func (l *lab) newProject(lib library) *project {
 	dir := l.path("project")
 	p := &project{lab: l, source: dir + "/k.cu", header: dir + "/own.h", cache: l.path("cache"), scale: 8}
 	if lib.tool != "" {
 		include := filepath.Join(l.root, ".tools", lib.tool, lib.include)
 		if _, err := os.Stat(include); err != nil {
-			return nil, fmt.Errorf("%s is missing; run scripts/tools.sh bench", lib.name)
+			check(fmt.Errorf("%s is missing; run scripts/tools.sh bench", lib.name))
 		}
 		p.include = []string{"-I", include}
 	}
@@ -53,40 +53,39 @@ func (l *lab) newProject(lib library) (*project, error) {
 		fmt.Fprintf(&text, "#include <%s>\n", header)
 	}
 	fmt.Fprintf(&text, "#include \"own.h\"\nextern \"C\" __global__ void k(float *x) { x += offset(); %s }\n", lib.body)
-	if err := os.Mkdir(dir, 0o755); err != nil {
-		return nil, err
-	}
-	return p, os.WriteFile(p.source, []byte(text.String()), 0o644)
+	check(os.Mkdir(dir, 0o755))
+	writeFile(p.source, text.String())
+	return p
 }
 
 // edit writes the header. Each comment moves the code below it.
-func (p *project) edit() error {
+func (p *project) edit() {
 	text := fmt.Sprintf("%s#define SCALE %d\n__device__ inline int offset() { return blockIdx.x; }\n", strings.Repeat("// a comment\n", p.comments), p.scale)
-	return os.WriteFile(p.header, []byte(text), 0o644)
+	writeFile(p.header, text)
 }
 
 // cost runs a command, and returns its time and all that it printed.
-func (l *lab) cost(ctx context.Context, env []string, argv ...string) (time.Duration, string, error) {
+func (l *lab) cost(ctx context.Context, env []string, argv ...string) (time.Duration, string) {
 	cmd, start := l.command(ctx, env, argv...), time.Now()
 	output, err := cmd.CombinedOutput()
 	switch {
 	case err != nil:
-		return 0, "", fmt.Errorf("%s: %w\n%s", cmd, err, output)
+		check(fmt.Errorf("%s: %w\n%s", cmd, err, output))
 	case l.cpu:
-		return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), string(output), nil
+		return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), string(output)
 	}
-	return time.Since(start), string(output), nil
+	return time.Since(start), string(output)
 }
 
 // served times kernelc with an nvcc, and fails unless its log says what is wanted of the work.
-func (p *project) served(ctx context.Context, nvcc string, did func(log string) bool) (time.Duration, error) {
+func (p *project) served(ctx context.Context, nvcc string, did func(log string) bool) time.Duration {
 	env := []string{"KERNELC_CACHE_DIR=" + p.cache, "KERNELC_NVCC=" + nvcc, "KERNELC_LOG=info"}
 	argv := slices.Concat([]string{p.kernelc, "compile", "--arch", arch, "-o", outputFile, p.source}, p.include)
-	elapsed, log, err := p.cost(ctx, env, argv...)
-	if err == nil && !did(log) {
-		err = fmt.Errorf("%s was served in another way than expected:\n%s", p.source, log)
+	elapsed, log := p.cost(ctx, env, argv...)
+	if !did(log) {
+		check(fmt.Errorf("%s was served in another way than expected:\n%s", p.source, log))
 	}
-	return elapsed, err
+	return elapsed
 }
 
 func compiled(log string) bool     { return strings.Contains(log, string(compiler.Compiled)) }
@@ -95,63 +94,40 @@ func hitAtOnce(log string) bool    { return !compiled(log) && !preprocessed(log)
 
 // afterEdit is the trial of a compile after one of the header's numbers has grown. The next call must hit.
 func (p *project) afterEdit(ctx context.Context, number *int, nvcc string, did func(string) bool) trial {
-	return func() (time.Duration, error) {
+	return func() time.Duration {
 		*number++
-		if err := p.edit(); err != nil {
-			return 0, err
-		}
-		elapsed, err := p.served(ctx, nvcc, did)
-		if err == nil {
-			_, err = p.served(ctx, nvcc, hitAtOnce)
-		}
-		return elapsed, err
+		p.edit()
+		elapsed := p.served(ctx, nvcc, did)
+		p.served(ctx, nvcc, hitAtOnce)
+		return elapsed
 	}
 }
 
-func libraryMisses(ctx context.Context, l *lab) error {
+func libraryMisses(ctx context.Context, l *lab) {
 	wrapper := l.path("nvcc")
-	if err := os.WriteFile(wrapper, fmt.Appendf(nil, "#!/bin/sh\nexec %q \"$@\"\n", l.nvcc), 0o755); err != nil {
-		return err
-	}
+	check(os.WriteFile(wrapper, fmt.Appendf(nil, "#!/bin/sh\nexec %q \"$@\"\n", l.nvcc), 0o755))
 	chosen := slices.DeleteFunc(libraries(), func(lib library) bool { return l.library != "" && lib.name != l.library })
 	if len(chosen) == 0 {
-		return fmt.Errorf("there is no library %q", l.library)
+		check(fmt.Errorf("there is no library %q", l.library))
 	}
 	for _, lib := range chosen {
-		p, err := l.newProject(lib)
-		if err != nil {
-			return err
-		}
+		p := l.newProject(lib)
 		miss, wrapped := p.afterEdit(ctx, &p.scale, l.nvcc, compiled), p.afterEdit(ctx, &p.scale, wrapper, compiled)
-		plain := func() (time.Duration, error) {
-			elapsed, _, err := l.cost(ctx, nil, append([]string{l.nvcc}, nvccArgs(p.source, p.include...)...)...)
-			return elapsed, err
+		plain := func() time.Duration {
+			elapsed, _ := l.cost(ctx, nil, append([]string{l.nvcc}, nvccArgs(p.source, p.include...)...)...)
+			return elapsed
 		}
 		for _, nvcc := range []string{l.nvcc, wrapper} { // so that the toolchain is known
-			if _, _, err := l.cost(ctx, []string{"KERNELC_CACHE_DIR=" + p.cache, "KERNELC_NVCC=" + nvcc}, l.kernelc, "nvcc", "--version"); err != nil {
-				return err
-			}
+			l.cost(ctx, []string{"KERNELC_CACHE_DIR=" + p.cache, "KERNELC_NVCC=" + nvcc}, l.kernelc, "nvcc", "--version")
 		}
-		once, err := plain()
-		if err != nil {
-			return err
-		}
+		once := plain()
 		rounds := l.rounds(max(3, int(8*time.Second/once))) // the short compiles are the noisy ones
-		medians, err := race(rounds, miss, wrapped, plain)
-		if err != nil {
-			return err
-		}
-		if _, err := miss(); err != nil { // a wrapper's second key is not nvcc's own
-			return err
-		}
-		comment, err := race(rounds, p.afterEdit(ctx, &p.comments, l.nvcc, preprocessed), plain)
-		if err != nil {
-			return err
-		}
+		medians := race(rounds, miss, wrapped, plain)
+		miss() // a wrapper's second key is not nvcc's own
+		comment := race(rounds, p.afterEdit(ctx, &p.comments, l.nvcc, preprocessed), plain)
 		const slack = 100 * time.Millisecond
 		l.add(row{"A miss on " + lib.name, "plain nvcc", medians[0], medians[2], target{factor: 1.1, slack: slack}},
 			row{"The same behind a wrapper", "plain nvcc", medians[1], medians[2], target{factor: 1.35, slack: slack}},
 			row{"The same after an edit to a comment", "plain nvcc", comment[0], comment[1], atMost(0.45)})
 	}
-	return nil
 }

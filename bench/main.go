@@ -26,7 +26,7 @@ import (
 // A benchmark adds rows to the table, or prints a section of its own.
 type benchmark struct {
 	name, about string
-	run         func(context.Context, *lab) error
+	run         func(context.Context, *lab)
 }
 
 func benchmarks() []benchmark {
@@ -88,7 +88,7 @@ func main() {
 func run(chosen []benchmark, l *lab) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := l.open(ctx); err != nil {
+	if err := attempt(func() { l.open(ctx) }); err != nil {
 		return err
 	}
 	defer os.RemoveAll(l.scratch)
@@ -96,7 +96,7 @@ func run(chosen []benchmark, l *lab) error {
 	var failures []error
 	for _, b := range chosen {
 		start := time.Now()
-		if err := b.run(ctx, l); err != nil {
+		if err := attempt(func() { b.run(ctx, l) }); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", b.name, err))
 		}
 		if ctx.Err() != nil {
@@ -111,20 +111,20 @@ func run(chosen []benchmark, l *lab) error {
 
 // program makes a benchmark of a command that measures and reports by itself.
 // quickArgs are given to it under -quick.
-func program(title, pkg string, quickArgs ...string) func(context.Context, *lab) error {
-	return func(ctx context.Context, l *lab) error {
+func program(title, pkg string, quickArgs ...string) func(context.Context, *lab) {
+	return func(ctx context.Context, l *lab) {
 		argv := []string{"go", "run", pkg}
 		if l.quick {
 			argv = append(argv, quickArgs...)
 		}
-		return l.section(ctx, title, argv...)
+		l.section(ctx, title, argv...)
 	}
 }
 
-func warmReplica(ctx context.Context, l *lab) error {
+func warmReplica(ctx context.Context, l *lab) {
 	argv := []string{"go", "run", "./bench/kernelcd", "-store=redis"}
 	if l.quick {
 		argv = append(argv, "-entries=2000", "-rounds=9", "-duration=300ms")
 	}
-	return l.section(ctx, "A replica of the cache server", argv...)
+	l.section(ctx, "A replica of the cache server", argv...)
 }

@@ -11,27 +11,23 @@ import (
 )
 
 // A trial does one contender's work, checks it, and returns the time of the work alone.
-type trial func() (time.Duration, error)
+type trial func() time.Duration
 
 // race runs the trials in turns and returns the median of each. The order rotates,
 // so that none always runs in the wake of the same other.
-func race(rounds int, trials ...trial) ([]time.Duration, error) {
+func race(rounds int, trials ...trial) []time.Duration {
 	samples := make([][]time.Duration, len(trials))
 	for round := range rounds {
 		for turn := range trials {
 			i := (round + turn) % len(trials)
-			elapsed, err := trials[i]()
-			if err != nil {
-				return nil, err
-			}
-			samples[i] = append(samples[i], elapsed)
+			samples[i] = append(samples[i], trials[i]())
 		}
 	}
 	medians := make([]time.Duration, len(trials))
 	for i := range trials {
 		medians[i] = median(samples[i])
 	}
-	return medians, nil
+	return medians
 }
 
 func median[T cmp.Ordered](samples []T) T {
@@ -39,15 +35,13 @@ func median[T cmp.Ordered](samples []T) T {
 }
 
 // repeated makes a trial of work that is too short to time once.
-func repeated(n int, work func() error) trial {
-	return func() (time.Duration, error) {
+func repeated(n int, work func()) trial {
+	return func() time.Duration {
 		start := time.Now()
 		for range n {
-			if err := work(); err != nil {
-				return 0, err
-			}
+			work()
 		}
-		return time.Since(start) / time.Duration(n), nil
+		return time.Since(start) / time.Duration(n)
 	}
 }
 

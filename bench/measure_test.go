@@ -11,12 +11,13 @@ import (
 func TestContendersTakeTurnsAndGetTheirMedians(t *testing.T) {
 	order := ""
 	contender := func(name string, times ...time.Duration) trial {
-		return func() (next time.Duration, err error) {
+		return func() (next time.Duration) {
 			order, next, times = order+name, times[0], times[1:]
-			return next, nil
+			return next
 		}
 	}
-	medians, err := race(3, contender("a", 1, 900, 3), contender("b", 20, 10, 30))
+	var medians []time.Duration
+	err := attempt(func() { medians = race(3, contender("a", 1, 900, 3), contender("b", 20, 10, 30)) })
 	require.NoError(t, err)
 	assert.Equal(t, []time.Duration{3, 20}, medians)
 	assert.Equal(t, "abbaab", order)
@@ -34,4 +35,13 @@ func TestARowSaysWhetherItsTargetWasMet(t *testing.T) {
 	} {
 		assert.Equal(t, want[:], r.cells()[4:])
 	}
+}
+
+func TestAFailedCheckEndsOnlyItsAttempt(t *testing.T) {
+	err := attempt(func() {
+		check(assert.AnError)
+		t.Error("the work went on")
+	})
+	assert.Same(t, assert.AnError, err)
+	assert.PanicsWithValue(t, "a bug", func() { _ = attempt(func() { panic("a bug") }) })
 }

@@ -10,16 +10,14 @@ import (
 
 // peakOfWorkers runs a trial, and returns the most memory that all of kernelc's workers
 // held together meanwhile, in bytes. Looking slows them, so the trial's time is of no use.
-func peakOfWorkers(run trial) (peak int64, err error) {
+func peakOfWorkers(run trial) (peak int64) {
 	done := make(chan error)
-	go func() {
-		_, err := run()
-		done <- err
-	}()
+	go func() { done <- attempt(func() { run() }) }()
 	for {
 		select {
 		case err := <-done:
-			return peak, err
+			check(err)
+			return peak
 		case <-time.After(50 * time.Millisecond):
 			peak = max(peak, memoryOfWorkers())
 		}
