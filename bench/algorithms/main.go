@@ -18,6 +18,7 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/config"
 	"github.com/kernelc/kernelc/gpuarray"
+	"github.com/kernelc/kernelc/internal/testkit/must"
 	"github.com/kernelc/kernelc/launch"
 )
 
@@ -35,19 +36,20 @@ func main() {
 	python := flag.String("python", "python3", "an interpreter that has CuPy and PyTorch")
 	flag.Parse()
 	log.SetFlags(0)
+	log.SetPrefix("algorithms: ")
 	ctx := context.Background()
 
-	c := must(compiler.New(must(config.Load())))
+	c := must.Get(compiler.New(must.Get(config.Load())))
 	defer c.Close()
-	driver := must(launch.Open())
+	driver := must.Get(launch.Open())
 	defer driver.Close()
 	device := driver.Devices()[0]
-	stream := must(device.NewStream())
+	stream := must.Get(device.NewStream())
 
 	cmd := exec.CommandContext(ctx, *python, "-c", peers, strconv.Itoa(*edge))
 	cmd.Stderr = os.Stderr
 	var seconds map[string]struct{ CuPy, PyTorch float64 }
-	check(json.Unmarshal(must(cmd.Output()), &seconds))
+	must.Do(json.Unmarshal(must.Get(cmd.Output()), &seconds))
 
 	fmt.Printf("%v, times in ms\n%-14s %9s %9s %9s  speed against the faster\n", device, "", "kernelc", "CuPy", "PyTorch")
 	for _, t := range tasks(ctx, gpuarray.NewEngine(c), stream, *edge) {
@@ -58,10 +60,10 @@ func main() {
 
 func tasks(ctx context.Context, e *gpuarray.Engine, s *launch.Stream, edge int) []task {
 	n := 2 * edge * edge * edge
-	x, y, order := must(gpuarray.New[float32](e, s, n)), must(gpuarray.New[float32](e, s, n)), must(gpuarray.New[int64](e, s, n))
+	x, y, order := must.Get(gpuarray.New[float32](e, s, n)), must.Get(gpuarray.New[float32](e, s, n)), must.Get(gpuarray.New[int64](e, s, n))
 	face := gpuarray.Box{Shape: []int{2 * edge, edge, edge}, Start: []int{0, 0, 1}, Size: []int{2 * edge, edge, 1}}
-	packed := must(y.Slice(0, 2*edge*edge))
-	check(x.FillNormal(ctx, gpuarray.Random{}))
+	packed := must.Get(y.Slice(0, 2*edge*edge))
+	must.Do(x.FillNormal(ctx, gpuarray.Random{}))
 
 	nothing, shuffle := func() error { return nil }, func() error { return y.CopyFrom(x) }
 	return []task{
@@ -69,7 +71,7 @@ func tasks(ctx context.Context, e *gpuarray.Engine, s *launch.Stream, edge int) 
 		{"prefix sum", nothing, func() error { return y.CumSum(ctx, x) }},
 		{"sort", shuffle, func() error { return y.Sort(ctx) }},
 		{"argsort", shuffle, func() error {
-			check(order.Arange(ctx, 0, 1))
+			must.Do(order.Arange(ctx, 0, 1))
 			return gpuarray.SortByKey(ctx, y, order)
 		}},
 		{"argmax", nothing, func() error { _, err := x.ArgMax(ctx); return err }},
@@ -83,25 +85,14 @@ func tasks(ctx context.Context, e *gpuarray.Engine, s *launch.Stream, edge int) 
 func measure(ctx context.Context, s *launch.Stream, t task) float64 {
 	var rounds []float64
 	for range 1 + 15 {
-		check(t.prepare())
-		check(s.Synchronize(ctx))
+		must.Do(t.prepare())
+		must.Do(s.Synchronize(ctx))
 		start := time.Now()
-		check(t.work())
-		check(s.Synchronize(ctx))
+		must.Do(t.work())
+		must.Do(s.Synchronize(ctx))
 		rounds = append(rounds, time.Since(start).Seconds())
 	}
 	rounds = rounds[1:] // the first compiles and warms up
 	slices.Sort(rounds)
 	return rounds[len(rounds)/2]
-}
-
-func check(err error) {
-	if err != nil {
-		log.Fatal("algorithms: ", err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
 }

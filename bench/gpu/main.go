@@ -14,6 +14,7 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/config"
 	"github.com/kernelc/kernelc/gpuarray"
+	"github.com/kernelc/kernelc/internal/testkit/must"
 	"github.com/kernelc/kernelc/launch"
 )
 
@@ -30,13 +31,14 @@ func main() {
 	mib := flag.Int("mib", 1024, "size of each array in MiB")
 	flag.Parse()
 	log.SetFlags(0)
+	log.SetPrefix("gpu: ")
 
-	c := must(compiler.New(must(config.Load())))
+	c := must.Get(compiler.New(must.Get(config.Load())))
 	defer c.Close()
-	driver := must(launch.Open())
+	driver := must.Get(launch.Open())
 	defer driver.Close()
 	device := driver.Devices()[0]
-	b := bench{c, gpuarray.NewEngine(c), device, must(device.NewStream()), *mib << 20}
+	b := bench{c, gpuarray.NewEngine(c), device, must.Get(device.NewStream()), *mib << 20}
 	fmt.Printf("%v, driver for CUDA %d\n", device, driver.Version())
 
 	parts := map[string]func(context.Context){"launch": b.launches, "alloc": b.allocations, "kernels": b.kernels, "compile": b.compiles, "pool": b.pool}
@@ -47,17 +49,6 @@ func main() {
 	}
 }
 
-func check(err error) {
-	if err != nil {
-		log.Fatal("gpu: ", err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
 // measure returns the seconds that work takes by the wall clock: the median of 9
 // rounds, each of which repeats it and then waits for the stream.
 func (b bench) measure(ctx context.Context, repeats int, work func() error) float64 {
@@ -65,9 +56,9 @@ func (b bench) measure(ctx context.Context, repeats int, work func() error) floa
 	for range 1 + 9 {
 		start := time.Now()
 		for range repeats {
-			check(work())
+			must.Do(work())
 		}
-		check(b.stream.Synchronize(ctx))
+		must.Do(b.stream.Synchronize(ctx))
 		rounds = append(rounds, time.Since(start).Seconds()/float64(repeats))
 	}
 	rounds = rounds[1:] // the first compiles and warms up

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/gpuarray"
+	"github.com/kernelc/kernelc/internal/testkit/must"
 	"github.com/kernelc/kernelc/launch"
 )
 
@@ -21,9 +22,9 @@ const saxpySource = `extern "C" __global__ void saxpy(int n, float a, const floa
 
 func (b bench) launches(ctx context.Context) {
 	const repeats = 20000
-	artifact := must(b.compiler.Compile(ctx, compiler.Request{Source: saxpySource, Arch: b.device.Arch}))
-	saxpy := must(must(b.device.Load(artifact.Image)).Kernel("saxpy"))
-	x, y := must(b.stream.Alloc(128)), must(b.stream.Alloc(128))
+	artifact := must.Get(b.compiler.Compile(ctx, compiler.Request{Source: saxpySource, Arch: b.device.Arch}))
+	saxpy := must.Get(must.Get(b.device.Load(artifact.Image)).Kernel("saxpy"))
+	x, y := must.Get(b.stream.Alloc(128)), must.Get(b.stream.Alloc(128))
 	shape := launch.Config{Grid: launch.Dim{X: 1}, Block: launch.Dim{X: 32}, Stream: b.stream}
 	report := func(name string, work func() error) {
 		var before, after runtime.MemStats
@@ -32,11 +33,11 @@ func (b bench) launches(ctx context.Context) {
 		runtime.ReadMemStats(&after)
 		fmt.Printf("%-28s %8.2f us  %d allocations\n", name, seconds*1e6, (after.Mallocs-before.Mallocs)/(10*repeats))
 	}
-	report("prepared launch", must(saxpy.Prepare(shape, int32(32), float32(2), x, y)).Launch)
+	report("prepared launch", must.Get(saxpy.Prepare(shape, int32(32), float32(2), x, y)).Launch)
 	report("unprepared launch", func() error { return saxpy.Launch(shape, int32(32), float32(2), x, y) })
 
 	const length = 100
-	graph := must(b.stream.Capture(func() (err error) {
+	graph := must.Get(b.stream.Capture(func() (err error) {
 		for range length {
 			err = errors.Join(err, saxpy.Launch(shape, int32(32), float32(2), x, y))
 		}
@@ -47,9 +48,9 @@ func (b bench) launches(ctx context.Context) {
 
 // allocations measures a new array and its release, with the pool and without.
 func (b bench) allocations(ctx context.Context) {
-	defer func() { check(b.device.TrimPool()) }()
+	defer func() { must.Do(b.device.TrimPool()) }()
 	for _, kib := range []int{4, 4 << 10, 256 << 10} {
-		work := func() error { return must(gpuarray.New[float32](b.engine, b.stream, kib<<10/4)).Close() }
+		work := func() error { return must.Get(gpuarray.New[float32](b.engine, b.stream, kib<<10/4)).Close() }
 		b.device.UsePool(true)
 		pooled := b.measure(ctx, 20000, work)
 		b.device.UsePool(false)
@@ -58,26 +59,26 @@ func (b bench) allocations(ctx context.Context) {
 }
 
 func elementwise(params, body string) *gpuarray.Elementwise {
-	return must(gpuarray.NewElementwise(gpuarray.ElementwiseSpec{Params: params, Body: body}))
+	return must.Get(gpuarray.NewElementwise(gpuarray.ElementwiseSpec{Params: params, Body: body}))
 }
 
 // shifted returns a view that begins by elements in, and has the same length for any by up to 16.
 func shifted[T gpuarray.Element](a *gpuarray.Array[T], by int) *gpuarray.Array[T] {
-	return must(a.Slice(by, a.Len()-16+by))
+	return must.Get(a.Slice(by, a.Len()-16+by))
 }
 
 // kernels counts the bytes read and written. A reduction's time includes bringing its result to the host.
 func (b bench) kernels(ctx context.Context) {
-	x, y := must(gpuarray.New[float32](b.engine, b.stream, b.size/4)), must(gpuarray.New[float32](b.engine, b.stream, b.size/4))
+	x, y := must.Get(gpuarray.New[float32](b.engine, b.stream, b.size/4)), must.Get(gpuarray.New[float32](b.engine, b.stream, b.size/4))
 	defer x.Close()
 	defer y.Close()
-	p, q := must(gpuarray.View[uint8](b.engine, x)), must(gpuarray.View[uint8](b.engine, y))
+	p, q := must.Get(gpuarray.View[uint8](b.engine, x)), must.Get(gpuarray.View[uint8](b.engine, y))
 	axpy := elementwise("float a, const float* x, float* y", "y[i] += a * x[i]")
 	brighten := elementwise("const uint8_t* x, uint8_t* y", "y[i] = x[i] * 3 + 1")
-	dot := must(gpuarray.NewReduction[float32](gpuarray.ReductionSpec{
+	dot := must.Get(gpuarray.NewReduction[float32](gpuarray.ReductionSpec{
 		Params: "const float* x, const float* y", Map: "x[i] * y[i]", Reduce: "a + b", Neutral: "0",
 	}))
-	check(x.Arange(ctx, 0, 1e-9))
+	must.Do(x.Arange(ctx, 0, 1e-9))
 
 	var copyRate float64
 	for _, c := range []struct {
@@ -105,7 +106,7 @@ func (b bench) kernels(ctx context.Context) {
 
 // compiles measures the first run of a kernel that no cache has.
 func (b bench) compiles(ctx context.Context) {
-	x := must(gpuarray.New[float32](b.engine, b.stream, 1))
+	x := must.Get(gpuarray.New[float32](b.engine, b.stream, 1))
 	defer x.Close()
 	seconds := b.measure(ctx, 1, func() error {
 		return elementwise("const float* x, float* y", fmt.Sprintf("y[i] += %d * x[i]", rand.Int32())).Run(ctx, x, x)
@@ -124,19 +125,19 @@ func (b bench) pool(ctx context.Context) {
 
 	var plainRate float64
 	for _, chunk := range []int{n / 256, n / 16, n} {
-		x, y := must(gpuarray.New[float32](b.engine, b.stream, chunk)), must(gpuarray.New[float32](b.engine, b.stream, chunk))
+		x, y := must.Get(gpuarray.New[float32](b.engine, b.stream, chunk)), must.Get(gpuarray.New[float32](b.engine, b.stream, chunk))
 		rate := float64(b.size) / 1e9 / b.measure(ctx, 1, func() (err error) {
 			for at := 0; at < n && err == nil; at += chunk {
 				err = errors.Join(x.Upload(ctx, in[at:at+chunk]), square.Run(ctx, x, y), y.Download(ctx, want[at:at+chunk]))
 			}
 			return err
 		})
-		check(errors.Join(x.Close(), y.Close()))
+		must.Do(errors.Join(x.Close(), y.Close()))
 		plainRate = max(plainRate, rate)
 		fmt.Printf("%-28s %8.1f GB/s\n", fmt.Sprintf("plain loop, %d chunks", n/chunk), rate)
 	}
 	for _, workers := range []int{1, 2, 4, 8} {
-		pool := must(gpuarray.NewPool(b.engine, gpuarray.PoolConfig{Devices: []*launch.Device{b.device}, Workers: workers}))
+		pool := must.Get(gpuarray.NewPool(b.engine, gpuarray.PoolConfig{Devices: []*launch.Device{b.device}, Workers: workers}))
 		clear(out)
 		rate := float64(b.size) / 1e9 / b.measure(ctx, 1, func() error {
 			return gpuarray.Map(ctx, pool, gpuarray.Job[float32, float32]{In: in, Out: out,
@@ -144,9 +145,9 @@ func (b bench) pool(ctx context.Context) {
 					return square.Run(ctx, c.In, c.Out)
 				}})
 		})
-		check(pool.Close())
+		must.Do(pool.Close())
 		if !slices.Equal(want, out) {
-			log.Fatal("gpu: the pool's result differs from the plain loop's")
+			log.Fatal("the pool's result differs from the plain loop's")
 		}
 		fmt.Printf("%-28s %8.1f GB/s  %.2f times the plain loop\n", fmt.Sprintf("pool, %d workers", workers), rate, rate/plainRate)
 	}

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/gpumpi"
+	"github.com/kernelc/kernelc/internal/testkit/must"
 	"github.com/kernelc/kernelc/launch"
 	"github.com/kernelc/kernelc/mpi"
 )
@@ -36,40 +37,26 @@ const (
 
 func main() {
 	log.SetFlags(0)
-	if err := run(context.Background(), os.Args[1:]); err != nil {
-		log.Fatal(err)
-	}
-}
-
-func run(ctx context.Context, args []string) error {
+	ctx, args := context.Background(), os.Args[1:]
 	var aware timing
 	if len(args) > 0 {
 		if _, err := fmt.Sscan(strings.Join(args, " "), &aware.oneWay, &aware.pingPong); err != nil {
-			return fmt.Errorf("the arguments must be two times in nanoseconds: %w", err)
+			log.Fatal("the arguments must be two times in nanoseconds: ", err)
 		}
 	}
-	driver, err := launch.Open()
-	if err != nil {
-		return err
+	driver := must.Get(launch.Open())
+	job := must.Get(mpi.Init(ctx, mpi.Config{Library: os.Getenv("KERNELC_MPI_LIB")}))
+	b := &bench{world: job.World(), device: driver.Devices()[0]}
+	if b.world.Size() != 2 {
+		log.Fatal("run this on 2 ranks")
 	}
-	job, err := mpi.Init(ctx, mpi.Config{Library: os.Getenv("KERNELC_MPI_LIB")})
-	if err != nil {
-		return err
-	}
-	b := &bench{device: driver.Devices()[0]}
-	if err := b.connect(ctx, job.World()); err != nil {
-		return err
-	}
+	b.automatic = must.Get(gpumpi.New(ctx, b.world, b.device, gpumpi.Config{}))
+	b.staged = must.Get(gpumpi.New(ctx, b.world, b.device, gpumpi.Config{Path: gpumpi.Staged}))
 	b.printf("%s, %s\n", b.device.Name, job.Info().Version)
-	if err := b.footprint(ctx); err != nil {
-		return err
-	}
+	b.footprint(ctx)
 	var missed error
 	for _, size := range []int{8, 1 << 20, targetSize, hugeSize} {
-		times, err := b.measure(ctx, size)
-		if err != nil {
-			return err
-		}
+		times := b.measure(ctx, size)
 		if size == targetSize && b.world.Rank() == 0 {
 			if len(args) > 0 {
 				times[cudaAware] = aware
@@ -78,19 +65,7 @@ func run(ctx context.Context, args []string) error {
 			missed = judge(times)
 		}
 	}
-	return errors.Join(b.automatic.Close(ctx), b.staged.Close(ctx), job.Finalize(ctx), driver.Close(), missed)
-}
-
-func (b *bench) connect(ctx context.Context, world *mpi.Comm) (err error) {
-	b.world = world
-	if world.Size() != 2 {
-		return errors.New("run this on 2 ranks")
-	}
-	if b.automatic, err = gpumpi.New(ctx, world, b.device, gpumpi.Config{}); err != nil {
-		return err
-	}
-	b.staged, err = gpumpi.New(ctx, world, b.device, gpumpi.Config{Path: gpumpi.Staged})
-	return err
+	must.Do(errors.Join(b.automatic.Close(ctx), b.staged.Close(ctx), job.Finalize(ctx), driver.Close(), missed))
 }
 
 // A timing is the time of one transfer, when all go one way and when the
@@ -130,21 +105,15 @@ func (b *bench) printf(format string, args ...any) {
 
 // footprint shows what staging a huge message each way adds to the peak of the
 // host's resident memory, which includes all that is pinned.
-func (b *bench) footprint(ctx context.Context) error {
-	both, err := b.device.Alloc(2 * hugeSize)
-	if err != nil {
-		return err
-	}
+func (b *bench) footprint(ctx context.Context) {
+	both := must.Get(b.device.Alloc(2 * hugeSize))
 	defer both.Close()
 	send, _ := both.Slice(0, hugeSize)
 	recv, _ := both.Slice(hugeSize, hugeSize)
 	peer := 1 - b.world.Rank()
 	before := peakKiB()
-	if _, err := b.staged.Sendrecv(ctx, send, peer, recv, peer, 0); err != nil {
-		return err
-	}
+	must.Get(b.staged.Sendrecv(ctx, send, peer, recv, peer, 0))
 	b.printf("staging %d bytes each way takes %d MiB of the host's memory\n", hugeSize, (peakKiB()-before)>>10)
-	return nil
 }
 
 func peakKiB() int64 {
@@ -159,6 +128,13 @@ type method struct {
 	// transfers make a round, so that its barrier counts for little.
 	transfers int
 	move      func(ctx context.Context, sending bool) error
+}
+
+// check ends the program with the method's name, unless err is nil.
+func (m method) check(err error) {
+	if err != nil {
+		log.Fatalf("%s: %v", m.name, err)
+	}
 }
 
 func (b *bench) methods(buf *launch.Memory, pinned *launch.Pinned) []method {
@@ -196,36 +172,20 @@ func (b *bench) methods(buf *launch.Memory, pinned *launch.Pinned) []method {
 }
 
 // measure returns each method's time for one transfer.
-func (b *bench) measure(ctx context.Context, size int) (map[string]timing, error) {
-	buf, err := b.device.Alloc(size)
-	if err != nil {
-		return nil, err
-	}
+func (b *bench) measure(ctx context.Context, size int) map[string]timing {
+	buf := must.Get(b.device.Alloc(size))
 	defer buf.Close()
-	pinned, err := b.device.AllocPinned(size)
-	if err != nil {
-		return nil, err
-	}
+	pinned := must.Get(b.device.AllocPinned(size))
 	defer pinned.Close()
 
 	b.printf("%-26s %29s %29s\n", fmt.Sprint(size, " bytes"), "one way", "ping-pong")
 	times := map[string]timing{}
 	for i, m := range b.methods(buf, pinned) {
-		if err := b.check(ctx, m, buf, pinned.Bytes(), byte(i+1)); err != nil {
-			return nil, fmt.Errorf("%s: %w", m.name, err)
-		}
-		oneWay, err := b.median(ctx, m, size, 0, 0)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", m.name, err)
-		}
-		pingPong, err := b.median(ctx, m, size, 0, 1)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", m.name, err)
-		}
-		times[m.name] = timing{oneWay, pingPong}
+		m.check(b.verify(ctx, m, buf, pinned.Bytes(), byte(i+1)))
+		times[m.name] = timing{oneWay: b.median(ctx, m, size, 0, 0), pingPong: b.median(ctx, m, size, 0, 1)}
 		b.show(m.name, size, times[m.name])
 	}
-	return times, nil
+	return times
 }
 
 func (b *bench) show(name string, size int, t timing) {
@@ -235,8 +195,8 @@ func (b *bench) show(name string, size int, t timing) {
 	b.printf("  %-24s %s %s\n", name, rate(t.oneWay), rate(t.pingPong))
 }
 
-// check shows that a method delivers, and warms it up in both directions.
-func (b *bench) check(ctx context.Context, m method, buf *launch.Memory, scratch []byte, value byte) error {
+// verify shows that a method delivers, and warms it up in both directions.
+func (b *bench) verify(ctx context.Context, m method, buf *launch.Memory, scratch []byte, value byte) error {
 	sending := b.world.Rank() == 0
 	fill := value
 	if !sending {
@@ -252,7 +212,7 @@ func (b *bench) check(ctx context.Context, m method, buf *launch.Memory, scratch
 
 // median returns the median time of a transfer, in rounds in which the given
 // ranks send in turn. Rank 0 ends the rounds after half a second.
-func (b *bench) median(ctx context.Context, m method, size int, senders ...int) (time.Duration, error) {
+func (b *bench) median(ctx context.Context, m method, size int, senders ...int) time.Duration {
 	if size < hugeSize {
 		senders = slices.Repeat(senders, m.transfers/len(senders))
 	}
@@ -263,22 +223,16 @@ func (b *bench) median(ctx context.Context, m method, size int, senders ...int) 
 			more = nil
 		}
 		more, err := b.world.Bcast(ctx, more, 0)
-		if err != nil {
-			return 0, err
-		}
+		m.check(err)
 		if len(more) == 0 {
 			slices.Sort(times)
-			return times[len(times)/2], nil
+			return times[len(times)/2]
 		}
 		start := time.Now()
 		for _, sender := range senders {
-			if err := m.move(ctx, b.world.Rank() == sender); err != nil {
-				return 0, err
-			}
+			m.check(m.move(ctx, b.world.Rank() == sender))
 		}
-		if err := b.world.Barrier(ctx); err != nil { // a sender may be done before its data has arrived
-			return 0, err
-		}
+		m.check(b.world.Barrier(ctx)) // a sender may be done before its data has arrived
 		times = append(times, time.Since(start)/time.Duration(len(senders)))
 	}
 }

@@ -22,6 +22,7 @@ import (
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/internal/app/manifest"
+	"github.com/kernelc/kernelc/internal/testkit/must"
 	"github.com/kernelc/kernelc/internal/tuning/measure"
 	"github.com/kernelc/kernelc/internal/tuning/record"
 	"github.com/kernelc/kernelc/internal/tuning/variant"
@@ -42,10 +43,11 @@ func main() {
 	times := flag.String("times", "", "write each first search's times into this directory, for the replay in internal/tuning/guide")
 	flag.Parse()
 	log.SetFlags(0)
+	log.SetPrefix("tune: ")
 	for _, path := range flag.Args() {
 		tunables, _, err := manifest.LoadTunable(path, manifest.Overrides{})
-		check(err)
-		l := lab{*kernelc, path, must(os.MkdirTemp("", "kernelc-tune")), must(tunables[0].For(tunables[0].Problems()[0], ""))}
+		must.Do(err)
+		l := lab{*kernelc, path, must.Get(os.MkdirTemp("", "kernelc-tune")), must.Get(tunables[0].For(tunables[0].Problems()[0], ""))}
 		first, second := l.search("first"), l.search("second")
 		again := second.trials[slices.IndexFunc(second.trials, func(t record.Trial) bool { return t.Key() == first.Winner.Key() })]
 		fmt.Printf("the first winner, in the second search: %v, %.4f of its best\n", again.Best(), ratio(again.Best(), second.Winner.Best()))
@@ -54,7 +56,7 @@ func main() {
 		}
 		l.ask(second)
 		l.compare(first, second, *sample)
-		check(os.RemoveAll(l.scratch))
+		must.Do(os.RemoveAll(l.scratch))
 	}
 }
 
@@ -70,7 +72,7 @@ func (l *lab) run(cacheDir string, args ...string) (took, cpu time.Duration) {
 	cmd := exec.Command(l.kernelc, args...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), "KERNELC_CACHE_DIR="+cacheDir), os.Stderr
 	began := time.Now()
-	check(cmd.Run())
+	must.Do(cmd.Run())
 	return time.Since(began), cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 }
 
@@ -132,13 +134,13 @@ func (l *lab) compare(first, second result, sample int) {
 		Source, Kernel    string
 		Arguments         []peerArgument
 		Variants, Winners []peerVariant
-	}{Source: string(must(os.ReadFile(l.source()))), Kernel: first.Winner.Kernel}
-	recipe := must(l.tuning.Recipe())
-	for i, value := range must(l.tuning.Shape(first.Winner.Variant, false)).Values {
+	}{Source: string(must.Get(os.ReadFile(l.source()))), Kernel: first.Winner.Kernel}
+	recipe := must.Get(l.tuning.Recipe())
+	for i, value := range must.Get(l.tuning.Shape(first.Winner.Variant, false)).Values {
 		job.Arguments = append(job.Arguments, peerArgument{recipe.Arguments[i].Type.Name, hex.EncodeToString(value), recipe.Arguments[i].Count})
 	}
 	describe := func(v record.Variant, runs int) peerVariant {
-		s := must(l.tuning.Shape(v, false))
+		s := must.Get(l.tuning.Shape(v, false))
 		return peerVariant{v.Defines, [3]int{s.Grid.X, max(s.Grid.Y, 1), max(s.Grid.Z, 1)}, [3]int{s.Block.X, max(s.Block.Y, 1), max(s.Block.Z, 1)}, 1 + runs}
 	}
 	trials := slices.Clone(first.trials)
@@ -152,12 +154,12 @@ func (l *lab) compare(first, second result, sample int) {
 	job.Winners = []peerVariant{describe(first.Winner.Variant, 100), describe(second.Winner.Variant, 100)}
 
 	cmd := exec.Command("python3", "-c", peerScript)
-	cmd.Env, cmd.Stdin, cmd.Stderr = append(os.Environ(), "CUPY_CACHE_DIR="+filepath.Join(l.scratch, "cupy")), bytes.NewReader(must(json.Marshal(job))), os.Stderr
+	cmd.Env, cmd.Stdin, cmd.Stderr = append(os.Environ(), "CUPY_CACHE_DIR="+filepath.Join(l.scratch, "cupy")), bytes.NewReader(must.Get(json.Marshal(job))), os.Stderr
 	var answer struct {
 		Took           time.Duration
 		Times, Winners []time.Duration
 	}
-	check(json.Unmarshal(must(cmd.Output()), &answer))
+	must.Do(json.Unmarshal(must.Get(cmd.Output()), &answer))
 	whole := answer.Took * time.Duration(len(first.trials)) / time.Duration(len(trials))
 	fmt.Printf("CuPy: %.1f s for %d variants, so %.1f s for all: %.1f and %.1f times the searches\n",
 		answer.Took.Seconds(), len(trials), whole.Seconds(), ratio(whole, first.took), ratio(whole, second.took))
@@ -184,18 +186,7 @@ func writeTimes(path string, trials []record.Trial) {
 		header, rows = names+"ns\n", append(rows, fmt.Sprintf("%s%d\n", values, t.Time))
 	}
 	slices.Sort(rows)
-	check(os.WriteFile(path, []byte(header+strings.Join(rows, "")), 0o644))
+	must.Do(os.WriteFile(path, []byte(header+strings.Join(rows, "")), 0o644))
 }
 
 func ratio(a, b time.Duration) float64 { return float64(a) / float64(b) }
-
-func check(err error) {
-	if err != nil {
-		log.Fatal("tune: ", err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/gpumpi"
+	"github.com/kernelc/kernelc/internal/testkit/must"
 	"github.com/kernelc/kernelc/launch"
 	"github.com/kernelc/kernelc/mpi"
 )
@@ -27,42 +28,24 @@ const (
 
 func main() {
 	log.SetFlags(0)
-	if err := run(context.Background(), os.Args[1:]); err != nil {
-		log.Fatal(err)
-	}
-}
-
-func run(ctx context.Context, args []string) error {
-	driver, err := launch.Open()
-	if err != nil {
-		return err
-	}
-	job, err := mpi.Init(ctx, mpi.Config{Library: os.Getenv("KERNELC_MPI_LIB")})
-	if err != nil {
-		return err
-	}
+	ctx, args := context.Background(), os.Args[1:]
+	driver := must.Get(launch.Open())
+	job := must.Get(mpi.Init(ctx, mpi.Config{Library: os.Getenv("KERNELC_MPI_LIB")}))
 	b := &bench{world: job.World()}
 	device := driver.Devices()[0]
-	if b.comm, err = gpumpi.New(ctx, b.world, device, gpumpi.Config{}); err != nil {
-		return err
-	}
-	if b.memory, err = device.Alloc(longSize); err != nil {
-		return err
-	}
+	b.comm = must.Get(gpumpi.New(ctx, b.world, device, gpumpi.Config{}))
+	b.memory = must.Get(device.Alloc(longSize))
 	rows := b.rows()
 	if len(args) != len(rows) {
-		return fmt.Errorf("the arguments must be the %d times that peer.py prints", len(rows))
+		log.Fatalf("the arguments must be the %d times that peer.py prints", len(rows))
 	}
 	b.printf("%s, %s, %d ranks, own core: %t\n", device.Name, job.Info().Version, b.world.Size(), b.world.OwnCore())
 	var ours, peers []time.Duration
 	for i, r := range rows {
-		peer, err := strconv.Atoi(args[i])
-		if err != nil {
-			return err
-		}
+		peer := must.Get(strconv.Atoi(args[i]))
 		took, err := b.median(ctx, r)
 		if err != nil {
-			return fmt.Errorf("%s: %w", r.name, err)
+			log.Fatalf("%s: %v", r.name, err)
 		}
 		ours, peers = append(ours, took), append(peers, time.Duration(peer))
 		b.printf("  %-40s %12v, %.2f of the peer's %v\n", r.name, took, took.Seconds()/peers[i].Seconds(), peers[i])
@@ -73,7 +56,7 @@ func run(ctx context.Context, args []string) error {
 	if b.world.Rank() == 0 && (balanced > 1.2 || uneven > 1.05) {
 		missed = errors.New("a target was missed")
 	}
-	return errors.Join(b.comm.Close(ctx), job.Finalize(ctx), driver.Close(), missed)
+	must.Do(errors.Join(b.comm.Close(ctx), job.Finalize(ctx), driver.Close(), missed))
 }
 
 type bench struct {
