@@ -45,7 +45,8 @@ type batch struct {
 }
 
 func (l *lab) newBatch(include string, values int, sources ...string) *batch {
-	b := &batch{dir: l.path("batch"), include: include, values: values}
+	dir := l.path("batch")
+	b := &batch{dir: dir, include: cmp.Or(include, dir), values: values}
 	if l.quick {
 		b.values, sources = min(values, 3), sources[:min(len(sources), 3)]
 	}
@@ -54,7 +55,6 @@ func (l *lab) newBatch(include string, values int, sources ...string) *batch {
 		b.files = append(b.files, fmt.Sprintf("%s/%d.cu", b.dir, i))
 		writeFile(b.files[i], source)
 	}
-	b.include = cmp.Or(include, b.dir)
 	return b
 }
 

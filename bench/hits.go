@@ -19,8 +19,8 @@ import (
 )
 
 func processHits(ctx context.Context, l *lab) {
-	sccache := startSccache(ctx, l)
-	defer sccache.stop()
+	sccacheHit, stop := startSccache(ctx, l)
+	defer stop()
 	for _, c := range []struct {
 		work, file string
 		target     target
@@ -37,7 +37,7 @@ func processHits(ctx context.Context, l *lab) {
 		medians := race(l.rounds(201), ours, ccacheHit(ctx, l, c.file))
 		l.add(row{c.work, "ccache direct hit", medians[0], medians[1], c.target})
 
-		medians = race(l.rounds(5), ours, sccache.hit(ctx, c.file))
+		medians = race(l.rounds(5), ours, sccacheHit(c.file))
 		l.add(row{c.work, "sccache hit", medians[0], medians[1], target{}})
 	}
 }

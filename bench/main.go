@@ -49,7 +49,7 @@ func benchmarks() []benchmark {
 		{"simulated", "rounds and bytes on 1,024 and 16,384 ranks in memory", program("The protocol at scale", "./bench/ranks")},
 		{"dropin", "PyCUDA's hit through kernelc, against its own", dropIn},
 		{"kernelcd", "the cache server, against nginx", program("The cache server", "./bench/kernelcd", "-entries=2000", "-rounds=1")},
-		{"replica", "a warm replica of Redis, against a plain kernelcd", warmReplica},
+		{"replica", "a warm replica of Redis, against a plain kernelcd", program("A replica of the cache server", "./bench/kernelcd -store=redis", "-entries=2000", "-rounds=9", "-duration=300ms")},
 	}
 }
 
@@ -111,20 +111,12 @@ func run(chosen []benchmark, l *lab) error {
 
 // program makes a benchmark of a command that measures and reports by itself.
 // quickArgs are given to it under -quick.
-func program(title, pkg string, quickArgs ...string) func(context.Context, *lab) {
+func program(title, command string, quickArgs ...string) func(context.Context, *lab) {
 	return func(ctx context.Context, l *lab) {
-		argv := []string{"go", "run", pkg}
+		argv := strings.Fields("go run " + command)
 		if l.quick {
 			argv = append(argv, quickArgs...)
 		}
 		l.section(ctx, title, argv...)
 	}
-}
-
-func warmReplica(ctx context.Context, l *lab) {
-	argv := []string{"go", "run", "./bench/kernelcd", "-store=redis"}
-	if l.quick {
-		argv = append(argv, "-entries=2000", "-rounds=9", "-duration=300ms")
-	}
-	l.section(ctx, "A replica of the cache server", argv...)
 }

@@ -42,29 +42,13 @@ func ccacheHit(ctx context.Context, l *lab, file string) trial {
 	})
 }
 
-// An sccache is a server of the benchmark's own, on a socket in its scratch directory.
-type sccache struct {
-	lab  *lab
-	path string
-	env  []string
-	stop func()
-}
-
-func startSccache(ctx context.Context, l *lab) *sccache {
-	path := l.tool("peers", "sccache")
-	s := &sccache{lab: l, path: path, env: []string{"SCCACHE_DIR=" + l.path("sccache"), "SCCACHE_SERVER_UDS=" + l.path("socket")}}
-	s.stop = func() {
-		_ = l.command(context.WithoutCancel(ctx), s.env, path, "--stop-server").Run() // it also ends once idle
-	}
-	check(l.command(ctx, s.env, path, "--start-server").Run())
-	return s
-}
-
-func (s *sccache) hit(ctx context.Context, file string) trial {
-	l := s.lab
-	work := l.process(ctx, s.env, append([]string{s.path, l.nvcc}, nvccArgs(file)...)...)
-	return countedHit("sccache", work, func() int {
-		output, _, err := timed(l.command(ctx, s.env, s.path, "--show-stats", "--stats-format=json"))
+// startSccache starts a server of the benchmark's own, on a socket in its scratch directory.
+func startSccache(ctx context.Context, l *lab) (hit func(file string) trial, stop func()) {
+	sccache := l.tool("peers", "sccache")
+	env := []string{"SCCACHE_DIR=" + l.path("sccache"), "SCCACHE_SERVER_UDS=" + l.path("socket")}
+	check(l.command(ctx, env, sccache, "--start-server").Run())
+	hits := func() int {
+		output, _, err := timed(l.command(ctx, env, sccache, "--show-stats", "--stats-format=json"))
 		check(err)
 		var report struct {
 			Stats struct {
@@ -73,7 +57,13 @@ func (s *sccache) hit(ctx context.Context, file string) trial {
 		}
 		check(json.Unmarshal(output, &report))
 		return min(report.Stats.Hits.Counts.PTX, report.Stats.Hits.Counts.CUBIN)
-	})
+	}
+	hit = func(file string) trial {
+		return countedHit("sccache", l.process(ctx, env, append([]string{sccache, l.nvcc}, nvccArgs(file)...)...), hits)
+	}
+	return hit, func() {
+		_ = l.command(context.WithoutCancel(ctx), env, sccache, "--stop-server").Run() // it also ends once idle
+	}
 }
 
 func dropIn(ctx context.Context, l *lab) {
