@@ -10,18 +10,6 @@ import (
 	"github.com/kernelc/kernelc/launch"
 )
 
-// The built-in kernels behind the algorithms.
-const (
-	OpArgMin    Op = "argmin"
-	OpArgMax    Op = "argmax"
-	OpCumSum    Op = "cumsum"
-	OpSort      Op = "sort"
-	OpSortByKey Op = "sort_by_key" // of the keys' type, for values of any type
-	OpUniform   Op = "uniform"
-	OpNormal    Op = "normal"
-	OpCopyBox   Op = "copy_box"
-)
-
 // An entry is a kernel that hands its parameters to a function in a header.
 type entry struct {
 	suffix string // what follows the program's symbol in the kernel's; empty for the first
@@ -35,10 +23,14 @@ func assemble(name, text string, entries ...entry) *program {
 	sum := sha256.Sum256(fmt.Append(nil, text, entries))
 	p := &program{name: name, symbol: fmt.Sprintf("kc_%s_%x", name, sum[:8]), source: text}
 	for _, e := range entries {
-		p.source += fmt.Sprintf("extern \"C\" __global__ void __launch_bounds__(%s) %s%s(%s) { %s; }\n", e.bounds, p.symbol, e.suffix, e.params, e.call)
-		p.suffixes = append(p.suffixes, e.suffix)
+		p.addEntry(e)
 	}
 	return p
+}
+
+func (p *program) addEntry(e entry) {
+	p.source += fmt.Sprintf("extern \"C\" __global__ void __launch_bounds__(%s) %s%s(%s) { %s; }\n", e.bounds, p.symbol, e.suffix, e.params, e.call)
+	p.suffixes = append(p.suffixes, e.suffix)
 }
 
 func (t dtype) isComplex() bool { return strings.HasPrefix(t.name, "complex") }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"reflect"
-
-	"github.com/kernelc/kernelc/compiler"
 )
 
 // ArgMin returns the index of the least element, and of the first one if several
@@ -18,29 +16,17 @@ func (a *Array[T]) ArgMax(ctx context.Context) (int, error) { return a.argExtrem
 
 // ArgMinInto queues writing what ArgMin returns to dst, an array of one element.
 func (a *Array[T]) ArgMinInto(ctx context.Context, dst *Array[int64]) error {
-	return a.argExtremeInto(ctx, OpArgMin, dst)
+	return reduceIntoBy(ctx, a, OpArgMin, dst, a, a)
 }
 
 // ArgMaxInto queues writing what ArgMax returns to dst, an array of one element.
 func (a *Array[T]) ArgMaxInto(ctx context.Context, dst *Array[int64]) error {
-	return a.argExtremeInto(ctx, OpArgMax, dst)
+	return reduceIntoBy(ctx, a, OpArgMax, dst, a, a)
 }
 
 func (a *Array[T]) argExtreme(ctx context.Context, op Op) (int, error) {
-	p, err := a.program(op)
-	if err != nil {
-		return 0, err
-	}
-	index, err := reduce[int64](ctx, p, a, a)
+	index, err := reduceBy[int64](ctx, a, op, a, a)
 	return int(index), err
-}
-
-func (a *Array[T]) argExtremeInto(ctx context.Context, op Op, dst *Array[int64]) error {
-	p, err := a.program(op)
-	if err != nil {
-		return err
-	}
-	return reduceInto(ctx, p, dst, a, a)
 }
 
 // The index breaks every tie, which makes better commutative.
@@ -56,9 +42,6 @@ __device__ inline Candidate better(Candidate a, Candidate b) {
 }`
 
 func argExtremeProgram(name string, t dtype, op Op) (*program, error) {
-	if t.isComplex() {
-		return nil, fmt.Errorf("%w: complex numbers have no %s", compiler.ErrInvalid, op)
-	}
 	value, beats := t.name, "<"
 	if value == "half" {
 		value = "float"

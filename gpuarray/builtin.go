@@ -18,13 +18,25 @@ type Op string
 
 // The built-in kernels.
 const (
-	OpFill   Op = "fill"
-	OpArange Op = "arange"
-	OpSum    Op = "sum"
-	OpDot    Op = "dot"
-	OpMin    Op = "min"
-	OpMax    Op = "max"
+	OpFill      Op = "fill"
+	OpArange    Op = "arange"
+	OpSum       Op = "sum"
+	OpDot       Op = "dot"
+	OpMin       Op = "min"
+	OpMax       Op = "max"
+	OpArgMin    Op = "argmin"
+	OpArgMax    Op = "argmax"
+	OpCumSum    Op = "cumsum"
+	OpSort      Op = "sort"
+	OpSortByKey Op = "sort_by_key" // of the keys' type, for values of any type
+	OpUniform   Op = "uniform"
+	OpNormal    Op = "normal"
+	OpCopyBox   Op = "copy_box"
 )
+
+func (op Op) findsExtreme() bool {
+	return op == OpMin || op == OpMax || op == OpArgMin || op == OpArgMax
+}
 
 // Requests returns what the given methods of Array[T] compile for an
 // architecture, to compile it beforehand.
@@ -41,13 +53,13 @@ func Requests[T Element](arch string, ops ...Op) ([]compiler.Request, error) {
 }
 
 func (op Op) program(t dtype) (*program, error) {
+	if op.findsExtreme() && t.isComplex() {
+		return nil, fmt.Errorf("%w: complex numbers have no %s", compiler.ErrInvalid, op)
+	}
 	name := string(op) + "_" + strings.ToLower(t.goType.Name())
 	expand := strings.NewReplacer("$T", t.name, "$S", t.sum, "$W", t.wide).Replace
 	sum, _ := dtypeNamed(t.sum)
 	extreme := func(less string) (*program, error) {
-		if t.isComplex() {
-			return nil, fmt.Errorf("%w: complex numbers have no %s", compiler.ErrInvalid, op)
-		}
 		compared := t
 		if t.name == "half" {
 			compared = sum
@@ -91,7 +103,7 @@ type builtin struct {
 }
 
 func (a *Array[T]) program(op Op) (*program, error) {
-	if (op == OpMin || op == OpMax || op == OpArgMin || op == OpArgMax) && a.Len() == 0 {
+	if op.findsExtreme() && a.Len() == 0 {
 		return nil, fmt.Errorf("%s: %w", op, ErrEmpty)
 	}
 	key := builtin{op, reflect.TypeFor[T]()}
@@ -122,15 +134,16 @@ func (a *Array[T]) run(ctx context.Context, op Op, args ...any) error {
 	return p.run(ctx, args...)
 }
 
-func (a *Array[T]) reduce(ctx context.Context, op Op, args ...any) (T, error) {
+// reduceBy is reduce for one of a's built-in kernels.
+func reduceBy[R, T Element](ctx context.Context, a *Array[T], op Op, args ...any) (R, error) {
 	p, err := a.program(op)
 	if err != nil {
 		return 0, err
 	}
-	return reduce[T](ctx, p, args...)
+	return reduce[R](ctx, p, args...)
 }
 
-func (a *Array[T]) reduceInto(ctx context.Context, op Op, dst *Array[T], args ...any) error {
+func reduceIntoBy[R, T Element](ctx context.Context, a *Array[T], op Op, dst *Array[R], args ...any) error {
 	p, err := a.program(op)
 	if err != nil {
 		return err
@@ -148,35 +161,35 @@ func (a *Array[T]) Arange(ctx context.Context, start, step T) error {
 
 // Sum returns the sum of the elements. Integers wrap as in Go, and float16 is
 // added up in float32. For a wider result, use a [Reduction].
-func (a *Array[T]) Sum(ctx context.Context) (T, error) { return a.reduce(ctx, OpSum, a) }
+func (a *Array[T]) Sum(ctx context.Context) (T, error) { return reduceBy[T](ctx, a, OpSum, a) }
 
 // Dot returns the sum of a[i] * b[i], formed as by Sum. Neither is conjugated.
 func (a *Array[T]) Dot(ctx context.Context, b *Array[T]) (T, error) {
-	return a.reduce(ctx, OpDot, a, b)
+	return reduceBy[T](ctx, a, OpDot, a, b)
 }
 
 // Min returns the least element, or NaN if there is one. It fails for complex numbers.
-func (a *Array[T]) Min(ctx context.Context) (T, error) { return a.reduce(ctx, OpMin, a, a) }
+func (a *Array[T]) Min(ctx context.Context) (T, error) { return reduceBy[T](ctx, a, OpMin, a, a) }
 
 // Max returns the greatest element, or NaN if there is one. It fails for complex numbers.
-func (a *Array[T]) Max(ctx context.Context) (T, error) { return a.reduce(ctx, OpMax, a, a) }
+func (a *Array[T]) Max(ctx context.Context) (T, error) { return reduceBy[T](ctx, a, OpMax, a, a) }
 
 // SumInto queues writing what Sum returns to dst, an array of one element.
 func (a *Array[T]) SumInto(ctx context.Context, dst *Array[T]) error {
-	return a.reduceInto(ctx, OpSum, dst, a)
+	return reduceIntoBy(ctx, a, OpSum, dst, a)
 }
 
 // DotInto queues writing what Dot returns to dst, an array of one element.
 func (a *Array[T]) DotInto(ctx context.Context, dst, b *Array[T]) error {
-	return a.reduceInto(ctx, OpDot, dst, a, b)
+	return reduceIntoBy(ctx, a, OpDot, dst, a, b)
 }
 
 // MinInto queues writing what Min returns to dst, an array of one element.
 func (a *Array[T]) MinInto(ctx context.Context, dst *Array[T]) error {
-	return a.reduceInto(ctx, OpMin, dst, a, a)
+	return reduceIntoBy(ctx, a, OpMin, dst, a, a)
 }
 
 // MaxInto queues writing what Max returns to dst, an array of one element.
 func (a *Array[T]) MaxInto(ctx context.Context, dst *Array[T]) error {
-	return a.reduceInto(ctx, OpMax, dst, a, a)
+	return reduceIntoBy(ctx, a, OpMax, dst, a, a)
 }

@@ -89,18 +89,17 @@ func (p *program) request(arch string) compiler.Request {
 // generate assembles the source. operation is the body of struct Operation, which
 // holds the user's code.
 func (p *program) generate(preamble, operation string) {
-	var b strings.Builder
-	b.WriteString(prelude(tokenize(preamble + "\n" + operation)))
-	fmt.Fprintf(&b, "namespace kc { constexpr int threads = %d, unroll = %d, width = %d; }\n", p.shape.threads, p.shape.unroll, p.shape.width)
+	p.source = prelude(tokenize(preamble + "\n" + operation))
+	p.source += fmt.Sprintf("namespace kc { constexpr int threads = %d, unroll = %d, width = %d; }\n", p.shape.threads, p.shape.unroll, p.shape.width)
 	pattern, head, args := "elementwise", "kc::Plan plan", "plan"
 	if p.result != nil {
 		pattern, head, args = "reduction", fmt.Sprintf("%s, %s* partials, %s* result", head, p.result.cType(), p.result.stored.name), args+", partials, result"
 	}
-	b.WriteString(cudaSource("tile.cuh", pattern+".cuh"))
-	fmt.Fprintf(&b, "%s\nstruct Operation {\n%s};\n", p.quote("Preamble", preamble), operation)
+	p.source += cudaSource("tile.cuh", pattern+".cuh")
+	p.source += fmt.Sprintf("%s\nstruct Operation {\n%s};\n", p.quote("Preamble", preamble), operation)
 
 	// The entry points follow from head and from what has been written so far.
-	sum := sha256.Sum256([]byte(b.String() + head))
+	sum := sha256.Sum256([]byte(p.source + head))
 	p.symbol = fmt.Sprintf("kc_%s_%x", p.name, sum[:8])
 	for i, q := range p.params {
 		head += fmt.Sprintf(", %s p%d", p.entryType(i), i)
@@ -112,18 +111,15 @@ func (p *program) generate(preamble, operation string) {
 		head += fmt.Sprintf(", const %s* from%d", q.dtype.name, i)
 		args += fmt.Sprintf(", from%d ? *from%[1]d : p%[1]d", i)
 	}
-	entry := func(suffix, head, call string) {
-		fmt.Fprintf(&b, "extern \"C\" __global__ void __launch_bounds__(kc::threads) %s%s(%s) { kc::%s; }\n", p.symbol, suffix, head, call)
-		p.suffixes = append(p.suffixes, suffix)
-	}
-	entry("", head, pattern+"<Operation, true>("+args+")")
+	const bounds = "kc::threads"
+	p.addEntry(entry{bounds: bounds, params: head, call: "kc::" + pattern + "<Operation, true>(" + args + ")"})
 	if p.shifts {
-		entry(shiftedSuffix, head, pattern+"<Operation, false>("+args+")")
+		p.addEntry(entry{suffix: shiftedSuffix, bounds: bounds, params: head, call: "kc::" + pattern + "<Operation, false>(" + args + ")"})
 	}
 	if p.result != nil {
-		entry(finishSuffix, "const "+p.result.cType()+"* partials, int count, "+p.result.stored.name+"* result", "finish<Operation>(partials, count, result)")
+		params := "const " + p.result.cType() + "* partials, int count, " + p.result.stored.name + "* result"
+		p.addEntry(entry{suffix: finishSuffix, bounds: bounds, params: params, call: "kc::finish<Operation>(partials, count, result)"})
 	}
-	p.source = b.String()
 }
 
 // prelude declares only the types that the code names, since headers cost compile time.
