@@ -109,6 +109,8 @@ func New(ctx context.Context, comm *mpi.Comm, device *launch.Device, cfg Config)
 		copiers:      newPool(copiers, device.NewNonBlockingStream),
 		inLanes:      newPool(lanes, func() (*lane, error) { return newLane(device, bounds.stagingChunk) }),
 		outLanes:     newPool(lanes, func() (*lane, error) { return newLane(device, bounds.stagingChunk) }),
+		exports:      exports{views: map[importKey]*launch.Memory{}},
+		imports:      imports{mappings: map[importKey]*mapping{}},
 		noIPC:        make([]atomic.Bool, comm.Size()),
 		windows:      map[*Window]struct{}{},
 		turn:         make(chan struct{}, 1),

@@ -53,9 +53,6 @@ func (c *Comm) export(m *launch.Memory, peer int) (launch.Export, error) {
 	defer c.exports.mu.Unlock()
 	if key := (importKey{peer, e.ID}); c.exports.views[key] == nil {
 		c.announceFreed() // a new allocation often takes the place of an old one
-		if c.exports.views == nil {
-			c.exports.views = map[importKey]*launch.Memory{}
-		}
 		c.exports.views[key] = m
 	}
 	return e, nil
@@ -205,9 +202,6 @@ func (s *imports) release(m *mapping) {
 func (s *imports) add(key importKey, m *mapping, limit int) (surplus *mapping) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.mappings == nil {
-		s.mappings = map[importKey]*mapping{}
-	}
 	s.mappings[key] = m
 	if len(s.mappings) <= limit {
 		return nil

@@ -106,19 +106,11 @@ func (c *Comm) combiner(op mpi.Op, typ string) (*launch.Kernel, error) {
 
 // ptxType returns PTX's name for T, such as "f64".
 func ptxType[T Number]() string {
-	switch reflect.TypeFor[T]().Kind() {
-	case reflect.Int32:
-		return "s32"
-	case reflect.Int64:
-		return "s64"
-	case reflect.Uint32:
-		return "u32"
-	case reflect.Uint64:
-		return "u64"
-	case reflect.Float32:
-		return "f32"
-	}
-	return "f64"
+	return [...]string{
+		reflect.Int32: "s32", reflect.Int64: "s64",
+		reflect.Uint32: "u32", reflect.Uint64: "u64",
+		reflect.Float32: "f32", reflect.Float64: "f64",
+	}[reflect.TypeFor[T]().Kind()]
 }
 
 // combinerPTX returns a kernel that does result[i] = op(left[i], right[i]) for

@@ -27,9 +27,7 @@ import (
 	"github.com/kernelc/kernelc/internal/nvidia/libcuda"
 )
 
-const (
-	oldestVersion = 12000
-)
+const oldestVersion = 12000
 
 // A Driver is the loaded CUDA driver and the devices that it shows this process.
 type Driver struct {
