@@ -9,10 +9,7 @@ import (
 
 // A forest is a set of extremely randomised trees (Geurts, Ernst and Wehenkel, 2006).
 // Trees suit times that jump, as where a kernel begins to spill, and need no scales.
-type forest struct {
-	trees []*node
-	ranks [][]int
-}
+type forest []*node
 
 // A node is a leaf with a speed, or else sends the ranks up to cut on one axis to low.
 type node struct {
@@ -23,11 +20,10 @@ type node struct {
 
 const treeCount = 48
 
-func (g *Guide) grow() *forest {
-	f := &forest{ranks: g.ranks}
+func (g *Guide) grow() (f forest) {
 	known := slices.Clone(g.known)
 	for range treeCount {
-		f.trees = append(f.trees, g.tree(known))
+		f = append(f, g.tree(known))
 	}
 	return f
 }
@@ -77,11 +73,11 @@ func (g *Guide) tree(known []observation) *node {
 }
 
 // predict returns the mean of the trees' speeds for a point, and their standard deviation.
-func (f *forest) predict(p space.Point) (mean, spread float64) {
+func (g *Guide) predict(f forest, p space.Point) (mean, spread float64) {
 	var squares float64
-	for _, n := range f.trees {
+	for _, n := range f {
 		for n.low != nil {
-			if f.ranks[n.axis][p[n.axis]] <= n.cut {
+			if g.ranks[n.axis][p[n.axis]] <= n.cut {
 				n = n.low
 			} else {
 				n = n.high

@@ -108,7 +108,7 @@ func (g *Guide) Promising(n int) ([]space.Point, error) {
 	}
 	scores := make([]scored, len(pool))
 	for i, p := range pool {
-		mean, spread := model.predict(p)
+		mean, spread := g.predict(model, p)
 		scores[i] = scored{p, mean + spread}
 	}
 	slices.SortStableFunc(scores, func(a, b scored) int { return cmp.Compare(b.score, a.score) })

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/x448/float16"
@@ -29,10 +28,10 @@ func ParseType(name string) (Type, error) {
 	inC := map[string]string{"half": "float16", "float": "float32", "double": "float64", "int": "int32", "unsigned": "uint32", "size_t": "uint64"}
 	var names []string
 	for _, t := range types {
+		if t.Name == name || t.Name == inC[name] {
+			return t, nil
+		}
 		names = append(names, t.Name)
-	}
-	if i := slices.IndexFunc(types, func(t Type) bool { return t.Name == name || t.Name == inC[name] }); i >= 0 {
-		return types[i], nil
 	}
 	return Type{}, fmt.Errorf("there is no type %q; choose from %s", name, strings.Join(names, ", "))
 }
