@@ -55,6 +55,7 @@ func (l *lab) newProject(lib library) *project {
 	fmt.Fprintf(&text, "#include \"own.h\"\nextern \"C\" __global__ void k(float *x) { x += offset(); %s }\n", lib.body)
 	check(os.Mkdir(dir, 0o755))
 	writeFile(p.source, text.String())
+	p.edit()
 	return p
 }
 

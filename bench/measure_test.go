@@ -45,3 +45,8 @@ func TestAFailedCheckEndsOnlyItsAttempt(t *testing.T) {
 	assert.Same(t, assert.AnError, err)
 	assert.PanicsWithValue(t, "a bug", func() { _ = attempt(func() { panic("a bug") }) })
 }
+
+func TestANewProjectHasTheHeaderThatItsSourceIncludes(t *testing.T) {
+	l := lab{scratch: t.TempDir()}
+	assert.FileExists(t, l.newProject(library{}).header)
+}
