@@ -26,7 +26,8 @@ import (
 // involved are rebound. But for signal and dlopen, they differ from the real ones
 // only on threads that have entered a view.
 type confinement struct {
-	libc *libc
+	libc    *libc
+	imports []importSlot
 	// builtins is the file to load when the library asks for its builtins. The
 	// loader would settle for any loaded file with the same soname.
 	builtins string
@@ -35,10 +36,14 @@ type confinement struct {
 }
 
 func confine(c *libc, lib *dl.Library, builtins string) (*confinement, error) {
-	f := &confinement{libc: c, builtins: builtins}
+	imports, err := importsOf(lib)
+	if err != nil {
+		return nil, fmt.Errorf("confine %s: %w", lib.Path, err)
+	}
+	f := &confinement{libc: c, imports: imports, builtins: builtins}
 	fopen, stat := purego.NewCallback(f.fopen), purego.NewCallback(f.stat)
 	versionedStat := purego.NewCallback(func(_ uintptr, name *byte, status *unix.Stat_t) int32 { return f.stat(name, status) })
-	found, err := rebind(lib, map[string]uintptr{
+	found, err := rebind(imports, map[string]uintptr{
 		"signal":  purego.NewCallback(func(_, _ uintptr) uintptr { return 0 }), // SIG_DFL
 		"getenv":  purego.NewCallback(f.getenv),
 		"getcwd":  purego.NewCallback(f.getcwd),

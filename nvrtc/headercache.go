@@ -2,7 +2,7 @@ package nvrtc
 
 import (
 	"context"
-	"slices"
+	"math"
 	"sync"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -30,13 +30,19 @@ type headerCache struct {
 
 	mu       sync.Mutex
 	verdicts *simplelru.LRU[wire.Digest, pch.Verdict]
-	headers  []*header // the most recently used last
-	closed   bool
+	headers  *simplelru.LRU[wire.Digest, *header]
+	// room is how many more bytes of headers may be kept. Closing takes it away.
+	room int64
 }
 
 func newHeaderCache() *headerCache {
-	verdicts, _ := simplelru.NewLRU[wire.Digest, pch.Verdict](maxVerdicts, nil) // the size is positive
-	return &headerCache{turn: make(chan struct{}, 1), verdicts: verdicts}
+	c := &headerCache{turn: make(chan struct{}, 1), room: maxHeaderBytes}
+	c.verdicts, _ = simplelru.NewLRU[wire.Digest, pch.Verdict](maxVerdicts, nil) // the sizes are positive
+	c.headers, _ = simplelru.NewLRU(math.MaxInt, func(_ wire.Digest, h *header) {
+		h.file.Close()
+		c.room += h.size
+	})
+	return c
 }
 
 func (c *headerCache) verdict(ctx context.Context, key wire.Digest) pch.Verdict {
@@ -83,12 +89,7 @@ func about(key wire.Digest, fact string) wire.Digest {
 func (c *headerCache) get(key wire.Digest) *header {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	i := slices.IndexFunc(c.headers, func(h *header) bool { return h.key == key })
-	if i < 0 {
-		return nil
-	}
-	h := c.headers[i]
-	c.headers = append(slices.Delete(c.headers, i, i+1), h)
+	h, _ := c.headers.Get(key)
 	return h
 }
 
@@ -96,15 +97,11 @@ func (c *headerCache) get(key wire.Digest) *header {
 func (c *headerCache) add(h *header) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.headers = append(c.headers, h)
-	var total int64
-	for i, h := range slices.Backward(c.headers) {
-		if total += h.size; total > maxHeaderBytes || c.closed {
-			h.file.Close()
-			c.headers = slices.Delete(c.headers, i, i+1)
-			if h.isPrivate() { // making it again would push out another, and so on for ever
-				c.verdicts.Add(h.key, pch.Useless)
-			}
+	c.headers.Add(h.key, h)
+	c.room -= h.size
+	for c.room < 0 && c.headers.Len() > 0 {
+		if key, oldest, _ := c.headers.RemoveOldest(); oldest.isPrivate() {
+			c.verdicts.Add(key, pch.Useless) // making it again would push out another, and so on for ever
 		}
 	}
 }
@@ -114,15 +111,14 @@ func (c *headerCache) add(h *header) {
 func (c *headerCache) drop(h *header) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	h.file.Close()
-	c.headers = slices.DeleteFunc(c.headers, func(other *header) bool { return other == h })
+	if kept, _ := c.headers.Peek(h.key); kept == h {
+		c.headers.Remove(h.key)
+	}
 }
 
 func (c *headerCache) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, h := range c.headers {
-		h.file.Close()
-	}
-	c.headers, c.closed = nil, true
+	c.headers.Purge()
+	c.room = 0
 }

@@ -13,17 +13,6 @@ import (
 	"github.com/kernelc/kernelc/internal/base/dl"
 )
 
-// rebind makes a loaded library, and it alone, use other functions or variables in
-// place of those that it imports by the given names. It rewrites the library's global
-// offset table as the dynamic linker would have, and returns the names it found.
-func rebind(lib *dl.Library, functions map[string]uintptr) ([]string, error) {
-	slots, err := importsOf(lib)
-	if err != nil {
-		return nil, err
-	}
-	return bind(slots, functions)
-}
-
 // An importSlot is the word in which a library keeps the address of something that it imports.
 type importSlot struct {
 	name     string
@@ -31,7 +20,10 @@ type importSlot struct {
 	readOnly bool
 }
 
-func bind(slots []importSlot, functions map[string]uintptr) (found []string, err error) {
+// rebind makes a loaded library, and it alone, use other functions or variables in
+// place of those that it imports by the given names. It rewrites the library's global
+// offset table as the dynamic linker would have, and returns the names it found.
+func rebind(slots []importSlot, functions map[string]uintptr) (found []string, err error) {
 	for _, slot := range slots {
 		if function, ok := functions[slot.name]; ok {
 			if err := store(slot.addr, function, slot.readOnly); err != nil {

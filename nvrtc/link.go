@@ -240,10 +240,8 @@ func loadLinker(paths []string) (*linker, error) {
 		return nil, err
 	}
 	k.stderr.Store(*cPointer[uintptr](c.stderr))
-	if k.locks, err = newLockTracker(c, lib); err != nil {
-		return nil, err
-	}
-	_, err = rebind(lib, map[string]uintptr{"stderr": uintptr(unsafe.Pointer(&k.stderr))}) // the registry keeps k for good
+	k.locks = newLockTracker(c, k.imports)
+	_, err = rebind(k.imports, map[string]uintptr{"stderr": uintptr(unsafe.Pointer(&k.stderr))}) // the registry keeps k for good
 	return k, err
 }
 

@@ -6,8 +6,6 @@ import (
 
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
-
-	"github.com/kernelc/kernelc/internal/base/dl"
 )
 
 // A lockTracker frees the mutexes that nvJitLink forgets. Every release keeps one
@@ -22,14 +20,10 @@ type lockTracker struct {
 
 const lockFunction, unlockFunction = "pthread_mutex_lock", "pthread_mutex_unlock"
 
-func newLockTracker(c *libc, lib *dl.Library) (*lockTracker, error) {
-	imports, err := importsOf(lib)
-	if err != nil {
-		return nil, err
-	}
+func newLockTracker(c *libc, imports []importSlot) *lockTracker {
 	t := &lockTracker{imports: imports, plain: map[string]uintptr{lockFunction: c.lock, unlockFunction: c.unlock}}
 	t.counting = map[string]uintptr{lockFunction: t.counter(c.lock, 1), unlockFunction: t.counter(c.unlock, -1)}
-	return t, nil
+	return t
 }
 
 func (t *lockTracker) counter(function uintptr, step int) uintptr {
@@ -48,7 +42,7 @@ func (t *lockTracker) track(work func()) error {
 	held := make(map[uintptr]int)
 	t.threads.Store(unix.Gettid(), held)
 	defer t.threads.Delete(unix.Gettid())
-	_, err := bind(t.imports, t.counting)
+	_, err := rebind(t.imports, t.counting)
 	if err == nil {
 		work()
 	}
@@ -57,6 +51,6 @@ func (t *lockTracker) track(work func()) error {
 			call(t.plain[unlockFunction], mutex)
 		}
 	}
-	_, restoreErr := bind(t.imports, t.plain)
+	_, restoreErr := rebind(t.imports, t.plain)
 	return errors.Join(err, restoreErr)
 }
