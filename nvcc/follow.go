@@ -49,12 +49,12 @@ func (f *follower) catchUp(path string) {
 	}
 	defer file.Close()
 	p := f.parser(path)
-	known := len(p.Entered())
+	known := len(p.Entered)
 	if _, err := file.Seek(p.Size(), io.SeekStart); err == nil {
 		_, _ = io.Copy(p, file)
 	}
 	var files []string
-	for _, h := range p.Entered()[known:] {
+	for _, h := range p.Entered[known:] {
 		files = append(files, h.Path)
 	}
 	if len(files) > 0 && f.foresee != nil {

@@ -6,14 +6,20 @@ import (
 	"strings"
 )
 
-// Get returns the last value of a variable, which is the one that a child sees.
-func Get(env []string, name string) string {
+// Lookup returns the last value of a variable, which is the one that a child sees.
+func Lookup(env []string, name string) (value string, set bool) {
 	for _, entry := range slices.Backward(env) {
 		if key, value, _ := strings.Cut(entry, "="); key == name {
-			return value
+			return value, true
 		}
 	}
-	return ""
+	return "", false
+}
+
+// Get is Lookup for a variable that may as well be empty.
+func Get(env []string, name string) string {
+	value, _ := Lookup(env, name)
+	return value
 }
 
 // Without returns a copy of env that lacks the named variables.

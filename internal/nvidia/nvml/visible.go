@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/kernelc/kernelc/internal/base/envlist"
 )
 
 var (
@@ -18,11 +20,11 @@ func (m *Machine) visibleArchs(env []string) ([]string, error) {
 	}
 	// By default CUDA numbers the fastest GPU first, by a measure of its own,
 	// and it passes over a GPU that has MIG instances.
-	order, _ := lookup(env, "CUDA_DEVICE_ORDER")
+	order := envlist.Get(env, "CUDA_DEVICE_ORDER")
 	alike := !slices.ContainsFunc(m.GPUs, func(g GPU) bool { return g.Arch != m.GPUs[0].Arch })
 	numbered := alike || order == "PCI_BUS_ID" && !slices.ContainsFunc(m.GPUs, func(g GPU) bool { return len(g.MIG) > 0 })
 
-	list, set := lookup(env, "CUDA_VISIBLE_DEVICES")
+	list, set := envlist.Lookup(env, "CUDA_VISIBLE_DEVICES")
 	names := strings.Split(list, ",")
 	if !set {
 		names = nil
@@ -76,13 +78,4 @@ func (m *Machine) find(name string) (gpu *GPU, byNumber bool) {
 		}
 	}
 	return gpu, false
-}
-
-func lookup(env []string, name string) (value string, set bool) {
-	for _, entry := range slices.Backward(env) {
-		if value, set = strings.CutPrefix(entry, name+"="); set {
-			return value, true
-		}
-	}
-	return "", false
 }

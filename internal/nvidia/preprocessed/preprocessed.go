@@ -53,55 +53,8 @@ func (t *Text) Plain() []byte {
 // Parse accepts any bytes.
 func Parse(text []byte) *Text { return NewParser().Finish(text) }
 
-// A Parser gets ahead with a text that is still being written.
+// A Parser gets ahead with a text that is still being written. Until Finish, only Entered may be read.
 type Parser struct {
-	state parser
-	// written has the whole lines so far, and partial what follows them.
-	written [][]byte
-	partial []byte
-	size    int64
-}
-
-// NewParser returns a Parser at the start of a text.
-func NewParser() *Parser {
-	return &Parser{state: parser{
-		Text:   &Text{Strings: map[string]bool{}, Asserts: map[string]bool{}, Layout: map[string][]byte{}},
-		tokens: sha256.New(), files: []string{""},
-	}}
-}
-
-// Write takes the next part of the text. It never fails.
-func (p *Parser) Write(part []byte) (int, error) {
-	text := slices.Concat(p.partial, part)
-	end := bytes.LastIndexByte(text, '\n') + 1
-	p.state.parse(text[:end])
-	p.written, p.partial, p.size = append(p.written, text[:end]), text[end:], p.size+int64(len(part))
-	return len(part), nil
-}
-
-// Size returns how much has been written.
-func (p *Parser) Size() int64 { return p.size }
-
-// Entered returns Text.Entered as far as it is known.
-func (p *Parser) Entered() []cuda.Header { return p.state.Entered }
-
-// Finish returns Parse(whole), whatever was written before. It ends the use of p.
-func (p *Parser) Finish(whole []byte) *Text {
-	s, rest := &p.state, whole
-	for _, lines := range p.written {
-		var same bool
-		if rest, same = bytes.CutPrefix(rest, lines); !same {
-			return Parse(whole)
-		}
-	}
-	s.parse(rest)
-	s.enter("", 0)
-	s.tokens.Sum(s.Tokens[:0])
-	s.AsksPosition, s.whole = s.hasBuiltin && s.usesPosition, whole
-	return s.Text
-}
-
-type parser struct {
 	*Text
 	tokens hash.Hash
 	lines  uint64 // of code so far
@@ -121,16 +74,57 @@ type parser struct {
 	// system says whether this is a system header, in which cicc gives no warnings.
 	system, wasSystem bool
 	rawEnd            string // closes the raw string that is open
+
+	// written has the whole lines so far, and partial what follows them.
+	written [][]byte
+	partial []byte
+	size    int64
 }
 
-func (p *parser) parse(text []byte) {
+// NewParser returns a Parser at the start of a text.
+func NewParser() *Parser {
+	return &Parser{
+		Text:   &Text{Strings: map[string]bool{}, Asserts: map[string]bool{}, Layout: map[string][]byte{}},
+		tokens: sha256.New(), files: []string{""},
+	}
+}
+
+// Write takes the next part of the text. It never fails.
+func (p *Parser) Write(part []byte) (int, error) {
+	text := slices.Concat(p.partial, part)
+	end := bytes.LastIndexByte(text, '\n') + 1
+	p.parse(text[:end])
+	p.written, p.partial, p.size = append(p.written, text[:end]), text[end:], p.size+int64(len(part))
+	return len(part), nil
+}
+
+// Size returns how much has been written.
+func (p *Parser) Size() int64 { return p.size }
+
+// Finish returns Parse(whole), whatever was written before. It ends the use of p.
+func (p *Parser) Finish(whole []byte) *Text {
+	rest := whole
+	for _, lines := range p.written {
+		var same bool
+		if rest, same = bytes.CutPrefix(rest, lines); !same {
+			return Parse(whole)
+		}
+	}
+	p.parse(rest)
+	p.enter("", 0)
+	p.tokens.Sum(p.Tokens[:0])
+	p.AsksPosition, p.whole = p.hasBuiltin && p.usesPosition, whole
+	return p.Text
+}
+
+func (p *Parser) parse(text []byte) {
 	for line := range bytes.Lines(text) {
 		p.line(line)
 		p.offset += len(line)
 	}
 }
 
-func (p *parser) line(line []byte) {
+func (p *Parser) line(line []byte) {
 	code := line
 	switch {
 	case p.rawEnd != "":
@@ -168,7 +162,7 @@ const assertsOwnPlace = ", __builtin_FILE (), __builtin_LINE (), __extension__ _
 
 // notePosition looks for the means by which code learns where it stands. That the
 // library defines source_location, and gives it to the exceptions that it throws itself, tells the user's code nothing.
-func (p *parser) notePosition(code []byte) {
+func (p *Parser) notePosition(code []byte) {
 	builtin := bytes.Contains(code, []byte("__builtin_"))
 	if builtin && bytes.Contains(code, []byte(assertsOwnPlace)) { // it asks about this line alone, as __FILE__ and __LINE__ would
 		code, p.Asserts[p.name] = bytes.ReplaceAll(code, []byte(assertsOwnPlace), nil), true
@@ -189,14 +183,14 @@ func (p *parser) notePosition(code []byte) {
 var placedError = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\bcuda_error\b`) })
 
 // enter continues with a line of a file.
-func (p *parser) enter(name string, number uint64) {
+func (p *Parser) enter(name string, number uint64) {
 	if len(p.layout) > 0 {
 		p.Layout[p.name] = p.layout
 	}
 	p.name, p.number, p.layout = name, number, p.Layout[name]
 }
 
-func (p *parser) marker(line string) bool {
+func (p *Parser) marker(line string) bool {
 	digits, rest, ok := strings.Cut(strings.TrimPrefix(line, "# "), ` "`)
 	end := strings.LastIndexByte(rest, '"')
 	number, err := strconv.ParseUint(digits, 10, 64)
@@ -225,11 +219,11 @@ func (p *parser) marker(line string) bool {
 }
 
 // forcing reports whether a file that is entered now comes from the command line.
-func (p *parser) forcing() bool {
+func (p *Parser) forcing() bool {
 	return len(p.files) == 1 || strings.HasPrefix(p.files[len(p.files)-1], "<")
 }
 
-func (p *parser) include(line string) bool {
+func (p *Parser) include(line string) bool {
 	directive, operand, _ := strings.Cut(line[1:], " ")
 	if directive != "include" && directive != "include_next" && directive != "import" || operand == "" {
 		return false
@@ -243,7 +237,7 @@ func (p *parser) include(line string) bool {
 }
 
 // literals notes the strings of a line, and whether it ends inside a raw one.
-func (p *parser) literals(line string) {
+func (p *Parser) literals(line string) {
 	for piece := range strings.FieldsFuncSeq(p.withoutAssertsPlace(line), func(c rune) bool { return c == '"' || c == '\\' }) {
 		p.Strings[piece] = true
 	}
@@ -273,7 +267,7 @@ var assertsPlace = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`, "([^"]*)", \d+, (__extension__ )?__PRETTY_FUNCTION__\)`)
 })
 
-func (p *parser) withoutAssertsPlace(line string) string {
+func (p *Parser) withoutAssertsPlace(line string) string {
 	if !strings.Contains(line, "__PRETTY_FUNCTION__") {
 		return line
 	}
