@@ -279,6 +279,16 @@ func (c *Comm) do(f func() error) error {
 	})
 }
 
+// begin is [Job.begin] for transfers that need c to be open.
+func (c *Comm) begin(r *Request, start func(*Request) error) *Request {
+	return c.job.begin(r, func(r *Request) error {
+		if c.closed {
+			return ErrClosed
+		}
+		return start(r)
+	})
+}
+
 func (c *Comm) checkRank(rank int) error {
 	if rank < 0 || rank >= c.size {
 		return fmt.Errorf("there is no rank %d in an MPI communicator of %d", rank, c.size)

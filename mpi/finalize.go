@@ -130,7 +130,8 @@ func (j *Job) stop(ctx context.Context) error {
 	}
 	defer saveSignals().restore()
 	done := make(chan error, 1)
-	j.home <- func() { done <- onDevice(func() error { return j.lib.call(j.lib.finalize) }) }
+	scope := currentDevice()
+	j.home <- func() { done <- scope.run(func() error { return j.lib.call(j.lib.finalize) }) }
 	select {
 	case <-ctx.Done():
 		return fmt.Errorf("finalize %s: %w", j.info.Version, context.Cause(ctx))

@@ -23,10 +23,10 @@ var process struct {
 	sync.Mutex
 	finalized atomic.Bool // Abandon reads it while MPI_Init holds the lock
 	loaded    []*dl.Library
-	pending   map[*Request]struct{}        // keeps alive what MPI may still touch
-	reducers  []*reducer                   // likewise
-	unmatched []*Request                   // receives that wait for a message, oldest first
-	device    atomic.Pointer[DeviceMemory] // of the latest transfer of device memory
+	pending   map[*Request]struct{}       // keeps alive what MPI may still touch
+	reducers  []*reducer                  // likewise
+	unmatched []*Request                  // receives that wait for a message, oldest first
+	device    atomic.Pointer[deviceScope] // of the latest transfer of device memory
 }
 
 // Config says which library to use. The zero value finds the launcher's own.
@@ -233,10 +233,10 @@ func (j *Job) doLocked(f func() error) error {
 		return ErrClosed
 	case j.funneled:
 		var err error
-		j.atHome(func() { err = onDevice(f) })
+		j.atHome(func() { err = currentDevice().run(f) })
 		return err
 	}
-	return onDevice(f)
+	return currentDevice().run(f)
 }
 
 func (j *Job) atHome(f func()) {

@@ -69,34 +69,24 @@ type DeviceMemory struct {
 	Do func(func() error) error
 }
 
-// onDevice calls f with the context of the latest transfer's device current. It does
-// so even if there is none or it was closed, since other transfers must go on.
-func onDevice(f func() error) error {
-	device := process.device.Load()
-	if device == nil || device.Do == nil {
-		return f()
+func (m DeviceMemory) enter() { process.device.Store(new(deviceScope(m.Do))) }
+
+func currentDevice() deviceScope {
+	if scope := process.device.Load(); scope != nil {
+		return *scope
 	}
-	var err error
-	ran := false
-	_ = device.Do(func() error {
-		ran, err = true, f()
-		return nil
-	})
-	if !ran {
-		return f()
-	}
-	return err
+	return nil
 }
 
 // IsendDevice is [Comm.Isend] from device memory.
 func (c *Comm) IsendDevice(m DeviceMemory, dest, tag int) *Request {
-	process.device.Store(&m)
+	m.enter()
 	return c.send(&Request{addr: m.Addr, size: m.Len}, dest, tag)
 }
 
 // IrecvDevice is [Comm.Irecv] into device memory.
 func (c *Comm) IrecvDevice(m DeviceMemory, source, tag int) *Request {
-	process.device.Store(&m)
+	m.enter()
 	return c.post(&Request{addr: m.Addr, size: m.Len}, source, tag)
 }
 

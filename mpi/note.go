@@ -45,7 +45,7 @@ type question struct {
 // watcher does without the process lock, which a collective may be holding in such a call.
 func (w *watcher) do(f func() error) error {
 	if w.job.parallel {
-		return onDevice(f)
+		return currentDevice().run(f)
 	}
 	return w.job.do(f)
 }

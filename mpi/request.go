@@ -40,6 +40,27 @@ type Request struct {
 	args [5]uintptr
 }
 
+// A deviceScope runs a function with a GPU's context current.
+type deviceScope func(func() error) error
+
+// run calls f even if there is no scope or its device was closed, since other
+// transfers must go on.
+func (scope deviceScope) run(f func() error) error {
+	if scope == nil {
+		return f()
+	}
+	var err error
+	ran := false
+	_ = scope(func() error {
+		ran, err = true, f()
+		return nil
+	})
+	if !ran {
+		return f()
+	}
+	return err
+}
+
 type state int
 
 const (
@@ -48,10 +69,10 @@ const (
 	ended
 )
 
-// begin runs start, which must call MPI to fill in r.handle, unless c is closed.
-func (c *Comm) begin(r *Request, start func(*Request) error) *Request {
-	r.job = c.job
-	if err := c.do(func() error { return r.start(start) }); err != nil {
+// begin runs start, which must call MPI to fill in r.handle.
+func (j *Job) begin(r *Request, start func(*Request) error) *Request {
+	r.job = j
+	if err := j.do(func() error { return r.start(start) }); err != nil {
 		r.end(err)
 	}
 	return r
