@@ -55,10 +55,10 @@ var errNotNear = errors.New("not in the near tiers")
 // answered from memory without all four steps, as package memo explains: a repeated one
 // that depends on no file, and one that a collective call has already served.
 func (p *pipeline) compile(ctx context.Context, req *request, o build.Options) (_ *Artifact, err error) {
-	epoch := p.memo.Epoch()
-	if a := p.memo.Shortcut(&req.Request); a != nil && !o.Fill {
+	kept, place := p.memo.Shortcut(&req.Request)
+	if kept != nil && !o.Fill {
 		p.store.Count(store.Hits, store.InMemory)
-		return a, nil
+		return kept, nil
 	}
 	if req.plans == nil {
 		if req.plans, err = p.Normalise(req.Request, ""); err != nil {
@@ -75,7 +75,7 @@ func (p *pipeline) compile(ctx context.Context, req *request, o build.Options) (
 	if found.Constant {
 		again := *a
 		again.Origin = Memory
-		p.memo.Keep(&req.Request, epoch, found.Entry, again)
+		p.memo.Keep(place, found.Entry, again)
 	}
 	return a, nil
 }

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -346,8 +348,9 @@ func TestTheChoiceAmongToolchainsIsLoggedWithTheKernelsName(t *testing.T) {
 func TestMemoryTellsApartRequestsThatDifferInAnything(t *testing.T) {
 	t.Parallel()
 	c, keys := openFake(t, &fakecompiler.Compiler{}, compiler.Config{}), map[cache.Key]bool{}
+	long := strings.Repeat(" ", 10<<10)
 	requests := []compiler.Request{
-		{}, {Source: "l"}, {Name: "other.cu"}, {Arch: "sm_80"}, {Emit: compiler.PTX}, {Defines: []string{"A"}}, {Names: []string{"A"}},
+		{}, {Source: "l"}, {Source: long + "k"}, {Source: long + "l"}, {Name: "other.cu"}, {Arch: "sm_80"}, {Emit: compiler.PTX}, {Defines: []string{"A"}}, {Names: []string{"A"}},
 		{Options: []string{"-O1"}}, {Headers: map[string]string{"a.h": "1"}}, {Headers: map[string]string{"a.h": "2"}}, {Headers: map[string]string{"b.h": "1"}},
 	}
 	for _, req := range requests {
@@ -361,4 +364,27 @@ func TestMemoryTellsApartRequestsThatDifferInAnything(t *testing.T) {
 		keys[key] = true
 	}
 	assert.Len(t, keys, len(requests))
+}
+
+func TestARequestThatIsChangedWhileItIsServedLeavesNoWrongAnswerInMemory(t *testing.T) {
+	t.Parallel()
+	cfg := compiler.Config{CacheDir: t.TempDir()}
+	with := func(options ...string) compiler.Request {
+		return compiler.Request{Source: "k", Arch: arch, Options: options}
+	}
+	compile(t, openFake(t, &fakecompiler.Compiler{}, cfg), with("-O3", "-O0"))
+	cfg.Record = func(r compiler.Request) error { slices.Sort(r.Options); return nil }
+	c := openFake(t, &fakecompiler.Compiler{}, cfg)
+	assert.NotEqual(t, compile(t, c, with("-O3", "-O0")).Key, compile(t, c, with("-O0", "-O3")).Key)
+}
+
+func TestVariantsOfALongSourceDoNotEachKeepItInMemory(t *testing.T) {
+	t.Parallel()
+	c, req := openFake(t, &fakecompiler.Compiler{}, compiler.Config{MemorySize: 10 << 20}), fakeRequest(strings.Repeat("k", 200<<10))
+	const variants = 20 // each has an image as long as the source, which counts twice
+	for i := range 3 * variants {
+		req.Defines = []string{fmt.Sprint("V=", i%variants)}
+		compile(t, c, req)
+	}
+	assert.Equal(t, map[compiler.Origin]int64{compiler.Memory: 2 * variants}, c.Stats().Hits)
 }

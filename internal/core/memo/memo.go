@@ -42,7 +42,7 @@ type Memo[A any] struct {
 
 type answer[A any] struct {
 	epoch uint64
-	// A shortcut has these. fields is all of its request but the source.
+	// A shortcut has these. fields is all of its request but a short source.
 	artifact       *A
 	fields, source string
 }
@@ -52,38 +52,52 @@ func New[A any](limit int64) *Memo[A] {
 	return &Memo[A]{Memory: store.NewMemory[answer[A]](limit), seed: maphash.MakeSeed()}
 }
 
-// Epoch is for Keep, and must be read before the request is served.
-func (m *Memo[A]) Epoch() uint64 { return m.Builder.Toolchains.Epoch() }
+func (m *Memo[A]) epoch() uint64 { return m.Builder.Toolchains.Epoch() }
 
-// Shortcut returns a copy of the artifact that was kept for a request, or nil. It goes by
-// the request exactly as it was given, and so needs no normalising.
-func (m *Memo[A]) Shortcut(req *plan.Request) *A {
-	if !m.canKeep(req) {
-		return nil
+// maxKeptSource is the longest source that a shortcut holds a copy of. Comparing with that takes
+// less time than SHA-256 does, but the variants of a long source would fill the memory with it.
+const maxKeptSource = 4 << 10
+
+// A Place is where a request's shortcut goes. It stays the same whatever happens to
+// the request meanwhile. The zero value is for a request that can have none.
+type Place struct {
+	key            cache.Key
+	epoch          uint64
+	fields, source string
+}
+
+// Shortcut returns a copy of the artifact that was kept for a request, or else the place
+// for one. It goes by the request exactly as it was given, and so needs no normalising.
+func (m *Memo[A]) Shortcut(req *plan.Request) (*A, Place) {
+	if req.File != "" || req.FS != nil || len(req.Include) > 0 || len(req.Source) > plan.MaxSourceSize || m.Off() {
+		return nil, Place{}
 	}
 	var buf [256]byte
-	fields := fieldsOf(req, buf[:0])
-	it, ok := m.Get(shortcutKey(m.seed, fields, req.Source))
-	if !ok || it.With.epoch != m.Epoch() || it.With.fields != string(fields) || it.With.source != req.Source {
-		return nil
+	fields, source := fieldsOf(req, buf[:0]), req.Source
+	if len(source) > maxKeptSource {
+		fields.Digest(digestOf(source))
+		source = ""
 	}
-	return new(*it.With.artifact)
+	key, epoch := shortcutKey(m.seed, fields, source), m.epoch()
+	if it, ok := m.Get(key); ok && it.With.epoch == epoch && it.With.fields == string(fields) && it.With.source == source {
+		return new(*it.With.artifact), Place{}
+	}
+	return nil, Place{key, epoch, string(fields), source}
 }
 
-// Keep makes a shortcut from a request to the artifact that was made of e.
-func (m *Memo[A]) Keep(req *plan.Request, epoch uint64, e *entry.Entry, a A) {
-	if m.canKeep(req) {
-		fields := fieldsOf(req, nil)
-		kept := answer[A]{epoch, &a, string(fields), strings.Clone(req.Source)}
-		m.Put(shortcutKey(m.seed, fields, req.Source), store.Item[answer[A]]{Entry: e, With: kept, Size: len(fields) + len(req.Source)})
+// Keep puts the artifact that was made of e in its place.
+func (m *Memo[A]) Keep(at Place, e *entry.Entry, a A) {
+	if at.fields != "" {
+		kept := answer[A]{at.epoch, &a, at.fields, strings.Clone(at.source)}
+		m.Put(at.key, store.Item[answer[A]]{Entry: e, With: kept, Size: len(at.fields) + len(at.source)})
 	}
 }
 
-func (m *Memo[A]) canKeep(req *plan.Request) bool {
-	return req.File == "" && req.FS == nil && len(req.Include) == 0 && len(req.Source) <= plan.MaxSourceSize && m.Fits(len(req.Source))
+func digestOf(text string) wire.Digest {
+	return sha256.Sum256(unsafe.Slice(unsafe.StringData(text), len(text)))
 }
 
-// shortcutKey need not be unique, since the requests are compared too. Both take less time than SHA-256.
+// shortcutKey need not be unique, since the requests are compared too.
 func shortcutKey(seed maphash.Seed, fields []byte, source string) (key cache.Key) {
 	binary.LittleEndian.PutUint64(key[:], maphash.Bytes(seed, fields))
 	binary.LittleEndian.PutUint64(key[8:], maphash.String(seed, source))
@@ -100,11 +114,11 @@ func fieldsOf(req *plan.Request, w wire.Writer) wire.Writer {
 			w.String(s)
 		}
 	}
+	w.Int(len(req.Headers))
 	if len(req.Headers) > 0 {
 		for _, name := range slices.Sorted(maps.Keys(req.Headers)) {
-			text := req.Headers[name]
 			w.String(name)
-			w.Digest(sha256.Sum256(unsafe.Slice(unsafe.StringData(text), len(text))))
+			w.Digest(digestOf(req.Headers[name]))
 		}
 	}
 	return w
@@ -128,7 +142,7 @@ func (m *Memo[A]) Join(backend string) { m.jobBackend.Store(&backend) }
 func (m *Memo[A]) Grant(p *plan.Plan, e *entry.Entry) {
 	if e.NotStored == "" {
 		m.granted.Store(p.ID, true)
-		m.Put(grantKey(p), store.Item[answer[A]]{Entry: e, With: answer[A]{epoch: m.Epoch()}})
+		m.Put(grantKey(p), store.Item[answer[A]]{Entry: e, With: answer[A]{epoch: m.epoch()}})
 		store.Publish(context.Background(), e, m.Tier())
 	}
 }
@@ -152,7 +166,7 @@ func (m *Memo[A]) Granted(ctx context.Context, plans []*plan.Plan) (*plan.Plan, 
 	}
 	for _, p := range plans {
 		it, ok := m.Get(grantKey(p))
-		if !ok || it.With.epoch != m.Epoch() && m.Builder.CanCompile(p.Backend) {
+		if !ok || it.With.epoch != m.epoch() && m.Builder.CanCompile(p.Backend) {
 			continue
 		}
 		if v := entry.Fit(ctx, &m.Builder.AnyToolchain(p).Want, it.Entry, nil); v.Entry != nil {

@@ -46,8 +46,8 @@ func NewMemory[T any](limit int64) *Memory[T] {
 // Tier returns m as a tier.
 func (m *Memory[T]) Tier() *Tier { return &Tier{Name: InMemory, prompt: true, records: m} }
 
-// Fits reports whether there can be room for so many bytes.
-func (m *Memory[T]) Fits(size int) bool { return int64(size) < m.limit }
+// Off reports whether it keeps nothing.
+func (m *Memory[T]) Off() bool { return m.limit < 0 }
 
 // Get returns the item under a key, and marks it as used.
 func (m *Memory[T]) Get(key cache.Key) (Item[T], bool) {
