@@ -105,9 +105,9 @@ func (h *heap) copyHeader(ahead *window, w window) bool {
 }
 
 func readAll(fd int, data []byte, offset int64) error {
-	const piece = 16 << 20
+	const piece = 8 << 20
 	var reading errgroup.Group
-	reading.SetLimit(4)
+	reading.SetLimit(8)
 	for at := 0; at < len(data); at += piece {
 		reading.Go(func() error {
 			part := data[at:min(at+piece, len(data))]

@@ -4,6 +4,7 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"unsafe"
@@ -55,11 +56,12 @@ func importsOf(lib *dl.Library) ([]importSlot, error) {
 		if section.Type != elf.SHT_RELA { //nolint:misspell // relocations with addends
 			continue
 		}
-		table, err := section.Data()
-		if err != nil {
+		const size = int(unsafe.Sizeof(elf.Rela64{}))
+		from := min(unnamedRelocations(file, section)*uint64(size), section.Size)
+		table := make([]byte, section.Size-from)
+		if _, err := io.ReadFull(io.NewSectionReader(section, int64(from), int64(len(table))), table); err != nil {
 			return nil, err
 		}
-		const size = int(unsafe.Sizeof(elf.Rela64{}))
 		for ; len(table) >= size; table = table[size:] {
 			offset, index := file.ByteOrder.Uint64(table), int(elf.R_SYM64(file.ByteOrder.Uint64(table[8:])))
 			if index == 0 || index > len(symbols) {
@@ -70,6 +72,17 @@ func importsOf(lib *dl.Library) ([]importSlot, error) {
 		}
 	}
 	return slots, nil
+}
+
+// unnamedRelocations returns how many of a section's first relocations are known to name no symbol.
+// In libnvrtc those are megabytes.
+func unnamedRelocations(file *elf.File, section *elf.Section) uint64 {
+	start, _ := file.DynValue(elf.DT_RELA) //nolint:misspell // without either, the whole section is read
+	count, _ := file.DynValue(elf.DT_RELACOUNT)
+	if len(count) == 0 || !slices.Contains(start, section.Addr) {
+		return 0
+	}
+	return count[0]
 }
 
 // loadAddress returns where the library is mapped. All its functions must agree,

@@ -4,11 +4,13 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/internal/base/rawfs"
+	"github.com/kernelc/kernelc/internal/base/turns"
 	"github.com/kernelc/kernelc/internal/base/wire"
 )
 
@@ -86,18 +88,24 @@ func (t *trace) code(c *wire.Coder) {
 // holds reports whether a compile would see the same now. It reads every file
 // again, which takes a hundredth of the time of parsing them.
 func (t *trace) holds() bool {
-	buffer := make([]byte, 256<<10)
-	for path, then := range t.files {
-		var status unix.Stat_t
-		now := sight(&status, unix.Stat(path, &status))
-		if now.present && then.opened {
-			now.content, now.opened = sumOf(path, buffer)
+	const readers = 4
+	paths := t.tried()
+	var changed atomic.Bool
+	turns.Spread(readers, readers, func(first int) {
+		buffer := make([]byte, 256<<10)
+		for i := first; i < len(paths); i += readers {
+			var status unix.Stat_t
+			then, now := t.files[paths[i]], sight(&status, unix.Stat(paths[i], &status))
+			if now.present && then.opened {
+				now.content, now.opened = sumOf(paths[i], buffer)
+			}
+			if now != then {
+				changed.Store(true)
+				return
+			}
 		}
-		if now != then {
-			return false
-		}
-	}
-	return true
+	})
+	return !changed.Load()
 }
 
 // sumOf does without an os.File, which costs more than reading a small header does.
