@@ -4,6 +4,7 @@
 
 DIR holds kernelc and kernelcd. A PROGRAM is cupy, jiterator, cuda.core or load_inline,
 which are the default, or deepgemm. MPIRUN replaces the launcher, and may hold its options.
+The cold jobs take turns, ROUNDS times (default 3), and the medians count.
 A pretend node is a home and a temporary directory, so every cache is that node's own.
 The run fails if any numbers differ, or if a kernel is compiled twice.
 """
@@ -52,6 +53,10 @@ def run(command: Sequence[str]) -> Run:
     return Run({rank["digest"] for rank in ranks}, max(rank["seconds"] for rank in ranks), whole)
 
 
+def median(runs: Sequence[Run]) -> Run:
+    return sorted(runs, key=lambda one: one.whole)[len(runs) // 2]
+
+
 def job(nodes: Sequence[list[str]], command: list[str]) -> list[str]:
     """Return the launcher's command line for some ranks on each node."""
     parts = [word for node in nodes for word in (":", "-n", str(RANKS_PER_NODE), *node, *command)]
@@ -79,9 +84,13 @@ def measure(name: str, binaries: Path, scratch: str) -> None:
     recording = f"{scratch}/{name}.yaml"
 
     cold = run(new_node(scratch) + program)
-    plain = run(job([new_node(scratch) for _ in range(NODES)], program))
-    nodes = [new_node(scratch) for _ in range(NODES)]
-    once = run([kernelcd, "--job", "--", *job(nodes, through)])
+    plains: list[Run] = []
+    onces: list[Run] = []
+    for _ in range(int(os.environ.get("ROUNDS", "3"))):  # two runs of one job differ by up to a tenth
+        plains.append(run(job([new_node(scratch) for _ in range(NODES)], program)))
+        nodes = [new_node(scratch) for _ in range(NODES)]
+        onces.append(run([kernelcd, "--job", "--", *job(nodes, through)]))
+    plain, once = median(plains), median(onces)
     print(f"{name}: {NODES * RANKS_PER_NODE} ranks on {NODES} nodes compiled {compiles(kernelc, nodes)} times, "
           f"in {once.whole:.1f} s against {plain.whole:.1f} s: {once.whole / plain.whole:.2f} of the time "
           f"(the work alone, {once.work:.1f} s against {plain.work:.1f} s: {once.work / plain.work:.2f})", flush=True)  # fmt: skip
@@ -99,7 +108,7 @@ def measure(name: str, binaries: Path, scratch: str) -> None:
           f"{cold.work / warm.work:.1f} times as fast (the whole command, {warm.whole:.1f} s against {cold.whole:.1f} s: "
           f"{cold.whole / warm.whole:.1f})", flush=True)  # fmt: skip
 
-    if any(other.digests != cold.digests for other in (plain, once, recorded, warm)):
+    if any(other.digests != cold.digests for other in (*plains, *onces, recorded, warm)):
         raise Failure("the numbers differ")
     if compiles(kernelc, nodes) != kernels:
         raise Failure(f"the job did not compile each of its {kernels} kernels once")
