@@ -92,7 +92,7 @@ func (l *Library) headerFor(ctx context.Context, s *split, outlook Outlook) (*he
 		return nil, nil
 	}
 	h := c.get(key)
-	if h != nil && !h.trace.holds() {
+	if h != nil && !h.holds(ctx) {
 		c.drop(h)
 		c.setVerdict(ctx, key, pch.Unseen)
 		h = nil

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -104,6 +105,37 @@ func TestASharedHeaderIsNeverStale(t *testing.T) {
 	require.NoError(t, os.Chtimes(path, info.ModTime(), info.ModTime()))
 	assert.Zero(t, n.compile(8000).count(used))
 	assert.Equal(t, 1, n.compile(8000).count(used))
+}
+
+func TestAWorkerThatGoesByStatusStillSeesEveryChange(t *testing.T) {
+	for name, change := range map[string]func(t *testing.T, first, second string){
+		"an edit that keeps size and time": func(t *testing.T, _, second string) {
+			info, err := os.Stat(second + "/cute/heavy.h")
+			require.NoError(t, err)
+			writeHeavy(t, second, 8000)
+			require.NoError(t, os.Chtimes(second+"/cute/heavy.h", info.ModTime(), info.ModTime()))
+		},
+		"a shadow": func(t *testing.T, first, _ string) { writeHeavy(t, first, 8000) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			first, second := t.TempDir(), t.TempDir()
+			writeHeavy(t, second, 7000)
+			time.Sleep(2100 * time.Millisecond) // so that its status is trusted
+			p := start(t, compiler.Config{Jobs: 1})
+			compile := func(value int) string {
+				r := heavy(second, value)
+				r.Include = []string{first, second}
+				return string(p.all(r)[0].Image)
+			}
+			for value := range 5 {
+				assert.Contains(t, compile(value), fmt.Sprint(7000+value, ";"))
+			}
+			require.GreaterOrEqual(t, p.count(used), 3)
+			change(t, first, second)
+			assert.Contains(t, compile(9), "8009;")
+		})
+	}
 }
 
 func TestACrashWithAHeaderLeadsToAPlainCompile(t *testing.T) {

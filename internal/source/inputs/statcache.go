@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/kernelc/kernelc/internal/base/wire"
 )
@@ -67,6 +68,18 @@ func (cached *cachedSum) valid() bool { return StampsOf(cached.paths) == cached.
 
 // StampsOf returns a digest of the status of some paths.
 func StampsOf(paths []string) wire.Digest { return digestStamps(stampAll(paths, 0)) }
+
+// FileStampsOf is StampsOf with each directory taken for absent. It also reports
+// whether any later write to a file is sure to change the digest.
+func FileStampsOf(paths []string) (sum wire.Digest, stable bool) {
+	now, stamps := time.Now(), stampAll(paths, 0)
+	for i, s := range stamps {
+		if s.dir() {
+			stamps[i] = Stamp{}
+		}
+	}
+	return digestStamps(stamps), !slices.ContainsFunc(stamps, func(s Stamp) bool { return s.Errno != 0 || !s.stable(now) })
+}
 
 func digestStamps(stamps []Stamp) wire.Digest {
 	return sha256.Sum256(wire.Encode(40*len(stamps), func(c *wire.Coder) {

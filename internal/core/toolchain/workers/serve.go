@@ -16,6 +16,7 @@ import (
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/toolchain"
 	"github.com/kernelc/kernelc/internal/nvidia/pch"
+	"github.com/kernelc/kernelc/internal/source/inputs"
 )
 
 // variable marks a process as a worker. Its parent is then on descriptor 3.
@@ -65,7 +66,7 @@ func (s *server) serve(factory Factory) error {
 		return nil //nolint:nilerr // the parent has been told
 	}
 
-	sharing := pch.Sharing{InWorker: true, InUse: func(key wire.Digest) { s.reply(&reply{header: &key}) }}
+	sharing := pch.Sharing{InWorker: true, Status: inputs.FileStampsOf, InUse: func(key wire.Digest) { s.reply(&reply{header: &key}) }}
 	if g.node.Path != "" {
 		g.node.Logger = log
 		sharing.Loaded = func(files []string) { s.reply(&reply{foreseen: files}) }
