@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kballard/go-shellquote"
+
 	"github.com/kernelc/kernelc/internal/base/paths"
 )
 

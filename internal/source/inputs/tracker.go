@@ -120,7 +120,8 @@ func (t *Tracker) read(path string, buf []byte, keep bool) (f File, text []byte,
 	if f.Stamp = stamp(); !f.Stamp.regular() {
 		return File{}, nil, fmt.Errorf("%s: %w", path, errNotRegular)
 	}
-	hash, size := sha256.New(), int64(0)
+	var size int64
+	hash := sha256.New()
 	if keep {
 		kept := bytes.NewBuffer(buf[:0])
 		kept.Grow(int(f.Stamp.Size) + bytes.MinRead)

@@ -297,13 +297,15 @@ func (w *walker) recordNew(b *recipeBuilder, s search, ref cpp.Ref) (files []cpp
 			continue
 		}
 		b.searches[i].flags |= flagContent
-		if !m.stamp.regular() {
+		switch {
+		case !m.stamp.regular():
 			if m.stamp.Errno == 0 {
 				w.unreadable = cmp.Or(w.unreadable, m.path+" is "+errNotRegular.Error())
 			}
-		} else if w.maxTexts > 0 && len(w.units) >= w.maxTexts && !ref.Probe {
+		case ref.Probe:
+		case w.maxTexts > 0 && len(w.units) >= w.maxTexts:
 			b.snapshot.read(b.abs(m.path), false)
-		} else if !ref.Probe {
+		default:
 			unit := b.snapshot.read(b.abs(m.path), true).unit
 			if b == w.user && unit != nil && unit.MaybeOnce() {
 				b.searches[i].flags |= flagOnce
