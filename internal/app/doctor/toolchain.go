@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/nvcc"
 	"github.com/kernelc/kernelc/nvrtc"
 )
@@ -74,8 +74,7 @@ func whyNVCC(path, setting string) string {
 func hostCompiler(t *nvcc.Toolchain) string {
 	for _, p := range t.Programs {
 		if p.Role == "host compiler" || p.Role == "cc1plus" {
-			real, _ := filepath.EvalSymlinks(p.Path)
-			return cmp.Or(real, p.Path)
+			return paths.Physical(p.Path)
 		}
 	}
 	return "nvcc's default"
