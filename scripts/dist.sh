@@ -62,26 +62,29 @@ wheel() {
 }
 
 notices=THIRD-PARTY-NOTICES.txt
-export CGO_ENABLED=0
-build() { go build -trimpath -ldflags="-s -w -X main.version=$version" -o "$1/" ./cmd/kernelc ./cmd/kernelcd; }
+export CGO_CFLAGS='-O2 -Wno-deprecated-declarations'
+# kernelc needs cgo to pass all signals on to the program that it runs. kernelcd needs no library at all.
+build() {
+	CGO_ENABLED=1 go build -trimpath -ldflags="-s -w -buildid= -X main.version=$version" -o "$1/" ./cmd/kernelc
+	CGO_ENABLED=0 go build -trimpath -ldflags="-s -w -X main.version=$version" -o "$1/" ./cmd/kernelcd
+}
 
-build "$stage/host"
-go build -o "$stage/host/" ./scripts/notices ./scripts/standin
+CGO_ENABLED=0 go build -o "$stage/host/" ./cmd/kernelc ./scripts/notices ./scripts/standin
 for target in amd64:x86_64 arm64:aarch64; do
 	arch=${target%:*} machine=${target#*:}
 	name=kernelc-$version-linux-$arch
 	dir=$stage/$name
-	GOOS=linux GOARCH=$arch build "$dir/bin"
-	# conda's own specs would make the library search this machine's .tools wherever it is loaded.
+	# conda's own specs would make the results search this machine's .tools wherever they are loaded.
 	cc=$tools/$machine-conda-linux-gnu-gcc
 	"$cc" -dumpspecs >"$stage/specs"
+	GOOS=linux GOARCH=$arch CC="'$cc' '-specs=$stage/specs'" build "$dir/bin"
 	"$stage/host/standin" "$dir" "$arch" "$cc" -specs="$stage/specs"
 	mkdir -p "$dir"/share/{bash-completion/completions,zsh/site-functions,fish/vendor_completions.d,doc/kernelc}
 	"$stage/host/kernelc" completion bash >"$dir/share/bash-completion/completions/kernelc"
 	"$stage/host/kernelc" completion zsh >"$dir/share/zsh/site-functions/_kernelc"
 	"$stage/host/kernelc" completion fish >"$dir/share/fish/vendor_completions.d/kernelc.fish"
 	find . -maxdepth 1 \( -name README.md -o -name 'LICENSE*' -o -name docs \) -exec cp -R {} "$dir/share/doc/kernelc" \;
-	GOOS=linux GOARCH=$arch "$stage/host/notices" ./cmd/kernelc ./cmd/kernelcd >"$dir/share/doc/kernelc/$notices"
+	GOOS=linux GOARCH=$arch CGO_ENABLED=1 "$stage/host/notices" ./cmd/kernelc ./cmd/kernelcd >"$dir/share/doc/kernelc/$notices"
 	pack "$name"
 	wheel "$dir" "$machine"
 done

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,15 +47,22 @@ func TestArchivesAndWheelsInstallAllThatRunNeeds(t *testing.T) {
 	for name, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		prefix := filepath.Join(dir, "kernelc-"+version+"-linux-"+name)
 		run(t, "tar", "-C", dir, "-xzf", filepath.Join(dir, "dist", filepath.Base(prefix)+".tar.gz"))
-		library, err := elf.Open(only(t, prefix+"/lib/kernelc/*"))
-		require.NoError(t, err)
-		assert.Equal(t, machine, library.Machine)
-		for _, tag := range []elf.DynTag{elf.DT_RPATH, elf.DT_RUNPATH} {
-			paths, err := library.DynString(tag)
+		for _, path := range []string{only(t, prefix+"/lib/kernelc/*"), prefix + "/bin/kernelc"} {
+			file, err := elf.Open(path)
 			require.NoError(t, err)
-			assert.Empty(t, paths, tag)
+			assert.Equal(t, machine, file.Machine)
+			for _, tag := range []elf.DynTag{elf.DT_RPATH, elf.DT_RUNPATH} {
+				paths, err := file.DynString(tag)
+				require.NoError(t, err)
+				assert.Empty(t, paths, tag)
+			}
+			symbols, err := file.ImportedSymbols()
+			require.NoError(t, err)
+			for _, symbol := range symbols {
+				assert.Regexp(t, `^(|GLIBC_2\.(\d|1[0-7])(\.\d)?)$`, symbol.Version, symbol.Name)
+			}
+			require.NoError(t, file.Close())
 		}
-		require.NoError(t, library.Close())
 	}
 	run(t, python, "-m", "venv", dir+"/venv")
 	run(t, dir+"/venv/bin/pip", "install", "--no-index", "--find-links", dir+"/dist", "kernelc==1.2.0rc1+3.gabc")
@@ -68,9 +76,14 @@ func TestArchivesAndWheelsInstallAllThatRunNeeds(t *testing.T) {
 		preloaded := run(t, "env", "-i", "HOME="+t.TempDir(), "PATH=/nowhere", prefix+"/bin/kernelcd", "--job", "--listen", "127.0.0.1:0",
 			prefix+"/bin/kernelc", "run", "/bin/cat", "/proc/self/maps")
 		assert.Contains(t, preloaded, only(t, prefix+"/lib/kernelc/*"))
+		signals := func(through ...string) string {
+			return run(t, slices.Concat([]string{"env", "--ignore-signal=TERM,PIPE,USR1", "--block-signal=INT,CHLD"}, through, []string{"grep", "^Sig[BI]", "/proc/self/status"})...)
+		}
+		assert.Equal(t, signals(), signals("HOME="+t.TempDir(), prefix+"/bin/kernelc", "run"))
 		text, err := os.ReadFile(only(t, prefix+notices+"THIRD-PARTY-NOTICES.txt"))
 		require.NoError(t, err)
 		assert.Contains(t, string(text), "github.com/dgraph-io/badger/v4@")
+		assert.Contains(t, string(text), "github.com/NVIDIA/go-nvml@")
 	}
 
 	run(t, dir+"/venv/bin/pip", "uninstall", "--yes", "kernelc")
