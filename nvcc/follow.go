@@ -14,7 +14,6 @@ import (
 // left to do when the preprocessor ends. It saves time and changes no result.
 type follower struct {
 	pattern string
-	foresee func(files []string) // see Pause; it may be nil
 	parsers map[string]*preprocessed.Parser
 }
 
@@ -49,16 +48,8 @@ func (f *follower) catchUp(path string) {
 	}
 	defer file.Close()
 	p := f.parser(path)
-	known := len(p.Entered)
 	if _, err := file.Seek(p.Size(), io.SeekStart); err == nil {
 		_, _ = io.Copy(p, file)
-	}
-	var files []string
-	for _, h := range p.Entered[known:] {
-		files = append(files, h.Path)
-	}
-	if len(files) > 0 && f.foresee != nil {
-		f.foresee(files)
 	}
 }
 

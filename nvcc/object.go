@@ -50,7 +50,7 @@ func (t *Toolchain) watchLastStage(ctx context.Context, w *workspace, seen *cuda
 		return nil, err
 	}
 	defer stub.close()
-	s, err := t.watch(ctx, stub, c, nil)
+	s, err := t.watch(ctx, stub, c)
 	if s == nil {
 		return nil, err
 	}

@@ -25,8 +25,6 @@ type Pause struct {
 	// for seen.Layout and the directories of the source and of the compile. exact
 	// covers those directories too. It equals key where the output records them.
 	Lookup func(seen *cuda.Output, key, exact [32]byte) (stop bool)
-	// Foresee, if set, is told of files that the preprocessor has read, while it still runs.
-	Foresee func(files []string)
 	// Required makes a job that cannot be paused fail with errors.ErrUnsupported.
 	Required bool
 }
@@ -93,7 +91,7 @@ func (t *Toolchain) inStages(ctx context.Context, w *workspace, pause Pause) (*c
 
 	var texts []*preprocessed.Text
 	for _, pass := range s.passes {
-		f := follower{pattern: pass.output, foresee: pause.Foresee}
+		f := follower{pattern: pass.output}
 		if f.during(func() { err = run([]string{pass.line + " -dI"}) }); err != nil {
 			return nil, err
 		}

@@ -50,8 +50,8 @@ func (t *Toolchain) watcher(env []string, job *cuda.Job, options cmdline.List) (
 	return w, c, err
 }
 
-func (t *Toolchain) watch(ctx context.Context, w *workspace, c command, foresee func([]string)) (_ *sighting, err error) {
-	f := follower{pattern: w.path(imageFile), foresee: foresee}
+func (t *Toolchain) watch(ctx context.Context, w *workspace, c command) (_ *sighting, err error) {
+	f := follower{pattern: w.path(imageFile)}
 	if w.severalPasses() {
 		f.pattern = w.path(keptTexts)
 	}
@@ -95,7 +95,7 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 	var s *sighting
 	var plan result
 	var g errgroup.Group
-	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess, pause.Foresee); return err })
+	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess); return err })
 	g.Go(func() (err error) { plan, err = dryrun.run(ctx); return err })
 	if err := g.Wait(); err != nil {
 		return nil, err
@@ -131,7 +131,7 @@ func (t *Toolchain) sideBySide(ctx context.Context, w *workspace) (out *cuda.Out
 	defer watcher.close()
 	var s *sighting
 	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess, nil); return err })
+	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess); return err })
 	g.Go(func() (err error) { out, err = t.whole(ctx, w); return err })
 	if err := g.Wait(); err != nil {
 		return nil, err

@@ -18,8 +18,10 @@ import (
 // call makes another program's call again, as package nvrtccall describes. NVRTC
 // gets the job's texts and options untouched, and sees the real files from job.Dir.
 func (l *Library) call(ctx context.Context, job *cuda.Job) (*cuda.Output, error) {
-	if !nvrtccall.Is(job.Options) || !l.api.traces {
-		return nil, refuse(job.Name, fmt.Sprintf("NVRTC %s cannot emit %q", l.Version, job.Format), "")
+	if found := l.api.probed(); found.err != nil {
+		return nil, found.err
+	} else if !nvrtccall.Is(job.Options) || !found.traces {
+		return nil, refuse(job.Name, fmt.Sprintf("NVRTC %s cannot emit %q", l.version(), job.Format), "")
 	}
 	lib, err := dl.Open(l.toolchain.Path) // the one that is loaded
 	if err != nil {

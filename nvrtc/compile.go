@@ -214,7 +214,7 @@ func (l *Library) compileFor(ctx context.Context, p *plan, arch string, outlook 
 		return part{}, l.failure(p, u, r, log)
 	}
 	output := &cuda.Output{Image: r.cubin, Log: log, Symbols: r.symbols, Spills: spills, Read: r.trace.read}
-	if l.api.traces && len(l.toolchain.IncludeDirs) > 0 { // with no directory, a search leaves no trace
+	if l.api.probed().traces && len(l.toolchain.IncludeDirs) > 0 { // with no directory, a search leaves no trace
 		output.Tried = r.trace.tried()
 	}
 	switch p.job.Format {
@@ -239,6 +239,9 @@ func (l *Library) runUnit(ctx context.Context, job *cuda.Job, u unit, header *os
 		v.keepsHeap, v.systemDirs = pch.From(ctx).InWorker, l.systemDirs()
 	}
 	r, err := onThread(ctx, l.api.libc, job.CPUs, func() (result, error) {
+		if err := l.api.probed().err; err != nil {
+			return result{}, err
+		}
 		r := l.api.run(v, u)
 		if v.fault != nil {
 			return r, refuse(cmp.Or(job.File, job.Name), v.fault.Error(), "check its permissions and its file system")
@@ -262,7 +265,7 @@ func (l *Library) failure(p *plan, u unit, r result, log string) error {
 	command := "nvrtc " + shellquote.Join(append(slices.Clone(u.options), p.shown)...)
 	if status != invalidOption && status != compilationFailed && status != invalidName {
 		return &cuda.ToolchainError{
-			Problem: fmt.Sprintf("NVRTC %s failed on %s with %s", l.Version, p.shown, l.api.describe(status)),
+			Problem: fmt.Sprintf("NVRTC %s failed on %s with %s", l.version(), p.shown, l.api.describe(status)),
 			Command: command, Output: log, Hint: "check the memory limit, or try the nvcc back end",
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"runtime"
 	"strconv"
 	"sync"
 	"unsafe"
@@ -105,9 +106,9 @@ func (h *heap) copyHeader(ahead *window, w window) bool {
 }
 
 func readAll(fd int, data []byte, offset int64) error {
-	const piece = 8 << 20
+	const piece = 4 << 20
 	var reading errgroup.Group
-	reading.SetLimit(8)
+	reading.SetLimit(runtime.GOMAXPROCS(0))
 	for at := 0; at < len(data); at += piece {
 		reading.Go(func() error {
 			part := data[at:min(at+piece, len(data))]

@@ -72,7 +72,7 @@ func (l *Library) checkArch(name, arch string) error {
 	if slices.Contains(l.Archs, arch) {
 		return nil
 	}
-	err := diagnostic.UnsupportedArch(name, "NVRTC "+l.Version, arch, l.Archs)
+	err := diagnostic.UnsupportedArch(name, "NVRTC "+l.version(), arch, l.Archs)
 	if hint := l.api.release.archHint(arch); hint != "" {
 		err.Hint = hint
 	}

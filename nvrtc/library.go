@@ -3,11 +3,9 @@ package nvrtc
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"unsafe"
 
@@ -17,7 +15,7 @@ import (
 
 // A Library is a loaded NVRTC. It is safe for concurrent use.
 type Library struct {
-	// Version is the compiler's own, such as "13.0.88". It is never empty.
+	// Version is the compiler's own, such as "13.0.88". Open never leaves it empty.
 	Version string
 	// Archs are the targets that it supports, such as "sm_90" and "sm_90a".
 	Archs []string
@@ -33,6 +31,21 @@ type Library struct {
 // Open loads the library. It fails if the process has loaded other code from the
 // same paths, since the loader would hand that out again. logger may be nil.
 func (t *Toolchain) Open(logger *slog.Logger) (*Library, error) {
+	l, err := t.Load(logger)
+	if err != nil {
+		return nil, err
+	}
+	found := l.api.probed()
+	if found.err != nil {
+		return nil, found.err
+	}
+	l.Version = found.version
+	return l, nil
+}
+
+// Load is Open without the wait for its test compile, and so leaves Version empty. The first
+// Compile waits instead, and checks a precompiled header meanwhile.
+func (t *Toolchain) Load(logger *slog.Logger) (*Library, error) {
 	var paths []string
 	for _, program := range t.Programs {
 		paths = append(paths, program.Path)
@@ -45,7 +58,6 @@ func (t *Toolchain) Open(logger *slog.Logger) (*Library, error) {
 		return nil, err
 	}
 	return &Library{
-		Version:   a.version,
 		Archs:     slices.Clone(a.archs),
 		toolchain: *t,
 		api:       a,
@@ -101,7 +113,7 @@ func (r *registry[T]) load(paths []string, load func(paths []string) (T, error))
 	if known < 0 {
 		value, err := load(paths)
 		if err != nil {
-			return none, &cuda.ToolchainError{Problem: "cannot use " + paths[0], Hint: "reinstall it, or set KERNELC_NVRTC to another NVRTC", Err: err}
+			return none, errUnusable(paths[0], err)
 		}
 		known, r.loaded = len(r.loaded), append(r.loaded, loaded[T]{value, files})
 	}
@@ -120,6 +132,10 @@ func (r *registry[T]) load(paths []string, load func(paths []string) (T, error))
 // sameCode ignores times: touching a file or linking to it changes no code.
 func sameCode(a, b os.FileInfo) bool { return os.SameFile(a, b) && a.Size() == b.Size() }
 
+func errUnusable(path string, err error) error {
+	return &cuda.ToolchainError{Problem: "cannot use " + path, Hint: "reinstall it, or set KERNELC_NVRTC to another NVRTC", Err: err}
+}
+
 func errReplaced(path string) error {
 	return &cuda.ToolchainError{
 		Problem: path + " was replaced after this process loaded it",
@@ -130,10 +146,10 @@ func errReplaced(path string) error {
 // api is libnvrtc in this process.
 type api struct {
 	*confinement
-	version string
 	release release
-	traces  bool // a trace shows even the files that it only tests for
 	archs   []string
+	// probed waits for the test compile, which no other may overtake.
+	probed func() findings
 
 	create, destroy, compile, addName, loweredName, errorString uintptr
 	log, ptx, cubin, ltoir                                      getter
@@ -175,7 +191,7 @@ func loadCompiler(paths []string) (*api, error) {
 	}
 
 	return onThread(context.Background(), c, nil, func() (*api, error) {
-		leave := a.enter(newView(context.Background(), &cuda.Job{}, nil))
+		defer a.enter(newView(context.Background(), &cuda.Job{}, nil))()
 		var major, minor, count int32
 		call(version, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)))
 		a.release = release(100*major + minor)
@@ -186,29 +202,14 @@ func loadCompiler(paths []string) (*api, error) {
 		if setHeapSize := lib.Lookup("nvrtcSetPCHHeapSize"); setHeapSize != 0 {
 			call(setHeapSize, heapSize) // on failure, large headers are not precompiled
 		}
-		leave()
-		return a, a.probe()
+		a.probed = sync.OnceValue(func() findings {
+			found, err := onThread(context.Background(), c, nil, a.probe)
+			if err != nil {
+				found.err = errUnusable(lib.Path, err)
+			}
+			return found
+		})
+		go a.probed()
+		return a, nil
 	})
-}
-
-// probe learns the version with its patch number, which only the banner of PTX
-// gives, and shows that the library reads its files through the confinement.
-func (a *api) probe() error {
-	job := &cuda.Job{Headers: map[string][]byte{"dir/a.h": []byte(`#include "b.h"`), "dir/b.h": nil}}
-	const absent = "/dev/null/probe.h"
-	options := a.release.fixedOptions()
-	if a.release.hasOption("--minimal") {
-		options = append(options, "--minimal")
-	}
-	result := a.run(newView(context.Background(), job, nil), unit{name: "probe.cu", source: "#include \"dir/a.h\"\n#if __has_include(\"" + absent + "\")\n#endif", options: options})
-	_, a.traces = result.trace.files[absent]
-	if result.status != success {
-		return fmt.Errorf("a trivial compile failed with %s: %s", a.describe(result.status), result.log)
-	}
-	a.version = a.release.String()
-	if _, rest, ok := strings.Cut(string(result.ptx), ", V"+a.version+"."); ok {
-		patch, _, _ := strings.Cut(rest, "\n")
-		a.version += "." + strings.TrimSpace(patch)
-	}
-	return nil
 }

@@ -56,14 +56,14 @@ func (l *Library) selfTest(ctx context.Context, store pch.Store) pch.Verdict {
 	defer unlock()
 	if v := pch.VerdictOn(ctx, store, key); v != pch.Unseen || l.headers.madeSample {
 		if v == pch.Useless {
-			l.logger.Info(keptPrivate, "nvrtc", l.Version, "because", "the last self-test failed or did not end")
+			l.logger.Info(keptPrivate, "nvrtc", l.version(), "because", "the last self-test failed or did not end")
 		}
 		return v
 	}
 	pch.SetVerdict(ctx, store, key, pch.Useless) // that stands if the test crashes or hangs
 	v, err := l.trySample(ctx, store)
 	if err != nil {
-		l.logger.Info(keptPrivate, "nvrtc", l.Version, "because", err)
+		l.logger.Info(keptPrivate, "nvrtc", l.version(), "because", err)
 	}
 	pch.SetVerdict(ctx, store, key, v)
 	return v
@@ -80,7 +80,7 @@ func (l *Library) trySample(ctx context.Context, store pch.Store) (pch.Verdict, 
 	s := &split{job: p.job, whole: p.unit, prefix: includePrefix(p.unit.source), moved: movableDefines(p.unit.options)}
 	if file, err := store.Open(ctx, s.key()); err == nil {
 		defer discard(file)
-		if h, err := checkHeader(file, s.key()); err == nil {
+		if h, err := openHeader(ctx, file, s.key()); err == nil {
 			return l.compareSample(ctx, s, h)
 		}
 	}
@@ -110,6 +110,6 @@ func (l *Library) compareSample(ctx context.Context, s *split, h *header) (pch.V
 	case !bytes.Equal(through.ptx, plain.ptx) || through.log != plain.log || !maps.Equal(through.symbols, plain.symbols):
 		return pch.Useless, errors.New("another process's header changed the result")
 	}
-	l.logger.Debug("the self-test of shared headers passed", "nvrtc", l.Version)
+	l.logger.Debug("the self-test of shared headers passed", "nvrtc", l.version())
 	return pch.Worthwhile, nil
 }

@@ -1,11 +1,15 @@
 package nvrtc
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/internal/base/timeline"
 	"github.com/kernelc/kernelc/internal/base/wire"
@@ -55,14 +59,13 @@ func (l *Library) load(ctx context.Context, store pch.Store, file *os.File, s *s
 		file.Close()
 		return l.makeHeader(ctx, s)
 	}
-	h, err := checkHeader(file, s.key())
+	h, err := openHeader(ctx, file, s.key())
 	if err != nil {
 		l.logger.Info("removing a precompiled header", "path", file.Name(), "because", err)
 		discard(file)
 		l.headers.setVerdict(ctx, s.key(), pch.Unseen)
 		return nil, nil
 	}
-	pch.From(ctx).Loaded(h.trace.read)
 	return h, nil
 }
 
@@ -77,8 +80,8 @@ func (h *header) publish(ctx context.Context, store pch.Store) error {
 // isPrivate reports whether this process made h.
 func (h *header) isPrivate() bool { return h.file.Name() == pchPath }
 
-// checkHeader returns the header in a published file, if that is whole and the disk still looks the same.
-func checkHeader(file *os.File, key wire.Digest) (*header, error) {
+// openHeader returns the header in a published file, if that is whole and the disk still looks the same.
+func openHeader(ctx context.Context, file *os.File, key wire.Digest) (*header, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
@@ -88,21 +91,52 @@ func checkHeader(file *os.File, key wire.Digest) (*header, error) {
 	if err == nil {
 		err = wire.Decode(seal.Facts, h.codeFacts)
 	}
+	if err == nil {
+		err = h.checkOnce(ctx, seal)
+	}
 	if err != nil {
 		return nil, err
 	}
+	return h, nil
+}
+
+// checkOnce lets one check serve the workers that a parent starts together, while no
+// file's status changes. Sixteen checks would cost a batch a twentieth of its time.
+func (h *header) checkOnce(ctx context.Context, seal *pch.Seal) error {
+	sharing, key := pch.From(ctx), about(h.key, "checked")
+	if sharing.Status == nil {
+		return h.check(seal)
+	}
+	var own unix.Stat_t
+	status, stable := sharing.Status(h.trace.tried())
+	if !stable || unix.Fstat(int(h.file.Fd()), &own) != nil {
+		return h.check(seal)
+	}
+	if unlock, err := sharing.Store.Lock(ctx, key); err == nil {
+		defer unlock()
+	}
+	const together = 10 // seconds
+	note := about(status, fmt.Sprint(own.Ino, own.Ctim, os.Getppid(), time.Now().Unix()/together))
+	if bytes.Equal(sharing.Store.Note(ctx, key), note[:]) {
+		return nil
+	}
+	err := h.check(seal)
+	if err == nil {
+		sharing.Store.SetNote(ctx, key, note[:])
+	}
+	return err
+}
+
+func (h *header) check(seal *pch.Seal) error {
 	var checks errgroup.Group
-	checks.Go(func() error { return seal.Check(file) })
+	checks.Go(func() error { return seal.Check(h.file) })
 	checks.Go(func() error {
 		if !h.trace.holds() {
 			return errors.New("a file that it was made from has changed")
 		}
 		return nil
 	})
-	if err := checks.Wait(); err != nil {
-		return nil, err
-	}
-	return h, nil
+	return checks.Wait()
 }
 
 // discard closes and removes a published file, unless a new one has taken its place.

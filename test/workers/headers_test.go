@@ -82,10 +82,12 @@ func TestAHeaderIsMadeOnceHoweverManyWantIt(t *testing.T) {
 
 func TestADamagedHeaderLeadsToAPlainCompileAndIsMadeAgain(t *testing.T) {
 	n := newNode(t)
+	time.Sleep(2100 * time.Millisecond) // so that one worker's check of the header serves the next
 	for name, damage := range map[string]func([]byte) []byte{
 		"one bit": func(data []byte) []byte { data[len(data)/2] ^= 1; return data },
 		"cut":     func(data []byte) []byte { return data[:len(data)/2] },
 	} {
+		assert.Equal(t, 1, n.compile(7000).count(used), name)
 		data, err := os.ReadFile(n.header())
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(n.header(), damage(bytes.Clone(data)), 0o600))
@@ -98,11 +100,14 @@ func TestADamagedHeaderLeadsToAPlainCompileAndIsMadeAgain(t *testing.T) {
 
 func TestASharedHeaderIsNeverStale(t *testing.T) {
 	n := newNode(t)
+	time.Sleep(2100 * time.Millisecond) // so that one worker's check of the header serves the next
+	assert.Equal(t, 1, n.compile(7000).count(used))
 	path := n.include + "/cute/heavy.h"
 	info, err := os.Stat(path)
 	require.NoError(t, err)
 	writeHeavy(t, n.include, 8000)
 	require.NoError(t, os.Chtimes(path, info.ModTime(), info.ModTime()))
+	time.Sleep(2100 * time.Millisecond)
 	assert.Zero(t, n.compile(8000).count(used))
 	assert.Equal(t, 1, n.compile(8000).count(used))
 }

@@ -77,8 +77,12 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 	before.AwaitTick(ctx)
 
 	c := &compile{Builder: b, ctx: ctx, q: q, reuse: o.Reuse}
+	if q.Call == nil {
+		c.early = b.Tracker.Begin(ctx, q.subject(), tc.Headers)
+		defer c.early.Close()
+	}
 	defer c.background.Wait()
-	task := toolchain.Task{Job: q.Job, Units: q.Units, InBatch: o.InBatch, Foresee: c.foresee}
+	task := toolchain.Task{Job: q.Job, Units: q.Units, InBatch: o.InBatch}
 	task.Job.CPUs = o.Limiter.cpus
 	if before.Untracked == "" { // a pipe can be read only once
 		task.Lookup = c.lookup

@@ -21,6 +21,7 @@ type compile struct {
 	q     *Query
 	reuse func(*entry.Want) *entry.Entry
 
+	early      *inputs.EarlyScan // nil for a call
 	background sync.WaitGroup
 	scan       *inputs.Scan // of what the preprocessor saw, once background is done
 
@@ -32,15 +33,10 @@ type compile struct {
 // lookup is called after the preprocessor. The dependencies are known by then, and
 // are checked while the later stages run.
 func (c *compile) lookup(seen *cuda.Output, key, exact [32]byte) (stop bool) {
-	c.background.Go(func() { c.scan = c.Tracker.Scan(c.ctx, c.q.subject(), c.q.Toolchain.Headers, seen) })
+	c.background.Go(func() { c.scan = c.early.Finish(c.ctx, seen) })
 	c.keys = newSecondKeys(c.q, seen, key, exact)
 	c.reused = c.keys.find(c.reuse)
 	return c.reused != nil
-}
-
-// foresee does a part of finding the dependencies while the compiler is at work.
-func (c *compile) foresee(files []string) {
-	c.background.Go(func() { c.Tracker.ReadAhead(c.ctx, c.q.Job.Dir, files) })
 }
 
 func (c *compile) dependencies(out *cuda.Output) *inputs.Scan {
@@ -51,7 +47,7 @@ func (c *compile) dependencies(out *cuda.Output) *inputs.Scan {
 	if c.scan != nil && out.Includes != nil {
 		return c.scan
 	}
-	return c.Tracker.Scan(c.ctx, c.q.subject(), c.q.Toolchain.Headers, out)
+	return c.early.Finish(c.ctx, out)
 }
 
 func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Entry, error) {

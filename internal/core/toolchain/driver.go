@@ -77,8 +77,6 @@ type Task struct {
 	Lookup Lookup
 	// OnlyLookup makes a task that Lookup is not called for fail, and not compile.
 	OnlyLookup bool
-	// Foresee, if not nil, may be told of some files that the compile reads, while it still runs.
-	Foresee func(files []string)
 }
 
 // A Lookup is the function in an nvcc.Pause, which says what it is told.

@@ -33,8 +33,6 @@ type Sharing struct {
 	// InUse is called before the compiler reads or writes a header, so that a crash
 	// can be put down to it. After that it is called with the zero key.
 	InUse func(key wire.Digest)
-	// Loaded is told which files a header from the Store was made of.
-	Loaded func(files []string)
 	// Status, if set, returns a digest of the status of the files at some paths. If stable is set, any later change to them changes it.
 	Status func(paths []string) (sum wire.Digest, stable bool)
 	// InWorker says that the process ends when it is idle, and so may hold on to memory.

@@ -53,7 +53,7 @@ func (t *Text) Plain() []byte {
 // Parse accepts any bytes.
 func Parse(text []byte) *Text { return NewParser().Finish(text) }
 
-// A Parser gets ahead with a text that is still being written. Until Finish, only Entered may be read.
+// A Parser gets ahead with a text that is still being written.
 type Parser struct {
 	*Text
 	tokens hash.Hash

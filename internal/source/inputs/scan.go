@@ -62,16 +62,16 @@ func (t *Tracker) Survey(ctx context.Context, of Subject) *Scan {
 	return &Scan{Untracked: w.unreadable, ended: t.now(), snapshot: w.user.snapshot, user: w.user}
 }
 
-// ReadAhead fills the Tracker's memory with some files, on all cores.
-func (t *Tracker) ReadAhead(ctx context.Context, dir string, files []string) {
-	t.newSnapshot().readAhead(ctx, dir, files)
-}
-
 // Scan finds the dependencies of a compile from what it was seen to do: its
 // Includes, or else the paths that it Tried. With neither, they are all that any
 // branch of the files in out.Read could name. If it lists none, that goes for all files.
 // When ctx ends, the result means nothing.
 func (t *Tracker) Scan(ctx context.Context, of Subject, sys *System, out *cuda.Output) *Scan {
+	return t.follow(ctx, of, sys, out).scan(out)
+}
+
+// follow is the part of Scan that goes by out.Read, out.Includes and out.Tried alone.
+func (t *Tracker) follow(ctx context.Context, of Subject, sys *System, out *cuda.Output) *walker {
 	snap := t.newSnapshot()
 	snap.readAhead(ctx, of.Job.Dir, out.Read)
 	set := &readSet{complete: out.Read != nil || out.Tried != nil, unreached: map[inode]string{}, sizesAndTimes: map[[2]int64]bool{}}
@@ -87,7 +87,11 @@ func (t *Tracker) Scan(ctx context.Context, of Subject, sys *System, out *cuda.O
 	if len(set.unreached) > 0 {
 		w.cannotTell("cannot tell how " + slices.Min(slices.Collect(maps.Values(set.unreached))) + " came to be read")
 	}
-	s := &Scan{snapshot: snap, user: w.user, system: w.system}
+	return w
+}
+
+func (w *walker) scan(out *cuda.Output) *Scan {
+	s := &Scan{snapshot: w.user.snapshot, user: w.user, system: w.system}
 	s.ClockIn, s.UsesPath = w.volatile(out)
 	s.SparesSource = w.sparesSource(out)
 	s.Untracked, s.Incomplete = w.unreadable, w.unknown
@@ -235,24 +239,30 @@ func (s *Scan) AddQuoted(names []string) {
 	for _, name := range names {
 		if stamp := s.snapshot.stat(s.user.abs(name)); !included[stamp.inode()] {
 			s.user.searches = append(s.user.searches, search{start: fromWorkDir, name: name, flags: flagContent})
+			s.user.observed = nil
 		}
 	}
 }
 
 // Observe returns the recipes of a full Scan, and remembers their sums for Check.
 func (s *Scan) Observe(ctx context.Context, ofUser, ofSystem Embedded) (user, system Observation) {
-	observe := func(b *recipeBuilder, embedded Embedded) Observation {
-		b.embedded = embedded
-		snap := s.snapshot.fork()
-		packed := make(chan Recipe)
-		go func() { packed <- b.recipe() }()
-		out, r := b.run(snap, b.searchPath), <-packed
-		if snap.err != nil {
-			s.snapshot.fail(snap.err)
-		} else {
-			snap.tracker.storeSum(ctx, statCacheKey(r, b.searchPath), out.sum, snap)
-		}
-		return Observation{Recipe: r, Sum: out.sum, Fingerprints: out.fingerprints}
+	return s.user.observe(ctx, ofUser), s.system.observe(ctx, ofSystem)
+}
+
+func (b *recipeBuilder) observe(ctx context.Context, embedded Embedded) Observation {
+	if b.observed != nil && b.embedded == embedded {
+		return *b.observed
 	}
-	return observe(s.user, ofUser), observe(s.system, ofSystem)
+	b.embedded = embedded
+	snap := b.snapshot.fork()
+	packed := make(chan Recipe)
+	go func() { packed <- b.recipe() }()
+	out, r := b.run(snap, b.searchPath), <-packed
+	if snap.err != nil {
+		b.snapshot.fail(snap.err)
+	} else {
+		snap.tracker.storeSum(ctx, statCacheKey(r, b.searchPath), out.sum, snap)
+	}
+	b.observed = &Observation{Recipe: r, Sum: out.sum, Fingerprints: out.fingerprints}
+	return *b.observed
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
@@ -55,6 +56,14 @@ func (snap *snapshot) fork() *snapshot {
 	return &w
 }
 
+// clone returns a snapshot that gives the same answers, and goes its own way from here.
+func (snap *snapshot) clone() *snapshot {
+	c := snap.fork()
+	c.stamps, c.links, c.files = maps.Clone(c.stamps), maps.Clone(c.links), maps.Clone(c.files)
+	c.listings, c.denied = maps.Clone(c.listings), maps.Clone(c.denied)
+	return c
+}
+
 func (snap *snapshot) stat(path string) Stamp {
 	if s, ok := snap.stamps[path]; ok {
 		return s
@@ -79,7 +88,8 @@ func (snap *snapshot) readAhead(ctx context.Context, dir string, names []string)
 	}
 	snap.statAll(files)
 	snap.files = make(map[string]File, len(files))
-	turns.Spread(len(files), min(runtime.GOMAXPROCS(0), maxStampWorkers, 1+len(files)/stampsPerWorker), func(i int) {
+	// The compiler may be running, and needs a core too.
+	turns.Spread(len(files), min(max(1, runtime.GOMAXPROCS(0)/2), maxStampWorkers, 1+len(files)/stampsPerWorker), func(i int) {
 		if path, stamp := files[i], snap.stamps[files[i]]; ctx.Err() == nil && stamp.regular() && stamp.stable(snap.taken) {
 			// The compiles of a batch end together, with the same files. The walk meets any error again.
 			_, _, _ = t.reading.Do(path, func() (any, error) { return t.file(path, stamp, true) })

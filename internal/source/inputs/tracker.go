@@ -23,6 +23,7 @@ import (
 const (
 	maxFiles      = 50_000
 	maxCachedSums = 1_024
+	maxWalks      = 8
 	maxHeaderSize = 1 << 30
 )
 
@@ -37,6 +38,7 @@ type Tracker struct {
 	files     *lru.Cache[string, File]
 	statCache *lru.Cache[wire.Digest, *cachedSum]
 	vouched   *lru.Cache[wire.Digest, struct{}]
+	walks     *lru.Cache[walkKey, *walker] // of these, only copies are used
 	reading   singleflight.Group
 }
 
@@ -46,6 +48,7 @@ func NewTracker(notes cache.Store) *Tracker {
 	t.files, _ = lru.New[string, File](maxFiles) // fails only for a size below one
 	t.statCache, _ = lru.New[wire.Digest, *cachedSum](maxCachedSums)
 	t.vouched, _ = lru.New[wire.Digest, struct{}](maxCachedSums)
+	t.walks, _ = lru.New[walkKey, *walker](maxWalks)
 	return t
 }
 

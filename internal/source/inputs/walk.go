@@ -40,6 +40,8 @@ type recipeBuilder struct {
 	indexOf map[search]int // without the flags that accumulate
 	// answers spare a search that many headers make.
 	answers map[question]answer
+	// observed is the last result of observe, or nil if a search was added since.
+	observed *Observation
 }
 
 type question struct {
@@ -74,9 +76,9 @@ type walker struct {
 
 // walk follows the job's references as how says. out is what the compiler was seen to do.
 func (w *walker) walk(ctx context.Context, how cpp.Walker[node], out *cuda.Output) {
-	forced, defines := slices.Clone(w.job.Forced), slices.Concat(w.job.Defines, w.options.HostDefines())
+	forced := slices.Clone(w.job.Forced)
 	if w.sys != nil {
-		forced, defines = append(forced, w.sys.forced...), append(defines, w.sys.defines...)
+		forced = append(forced, w.sys.forced...)
 	}
 	source := node{kind: sourceFile}
 	if w.job.File == "" {
@@ -87,12 +89,9 @@ func (w *walker) walk(ctx context.Context, how cpp.Walker[node], out *cuda.Outpu
 	for _, name := range forced {
 		includes.WriteString("#include \"" + name + "\"\n")
 	}
-	roots := []cpp.File[node]{
-		w.text(node{kind: commandLine, name: "-D"}, cpp.Defines(defines)),
-		w.text(node{kind: commandLine, name: "--name"}, cpp.Parse([]byte(strings.Join(w.job.Names, "\n")))),
+	roots := append(w.variables(),
 		w.text(node{kind: commandLine, name: "-include"}, cpp.Parse([]byte(includes.String()))),
-		w.text(source, cpp.Parse(w.job.Source)),
-	}
+		w.text(source, cpp.Parse(w.job.Source)))
 	how.Open = w.open
 	switch {
 	case out.Includes != nil:
@@ -112,6 +111,18 @@ func (w *walker) walk(ctx context.Context, how cpp.Walker[node], out *cuda.Outpu
 				w.user.searches[i].flags |= flagOnce
 			}
 		}
+	}
+}
+
+// variables returns the texts in which the variants of a source differ.
+func (w *walker) variables() []cpp.File[node] {
+	defines := slices.Concat(w.job.Defines, w.options.HostDefines())
+	if w.sys != nil {
+		defines = append(defines, w.sys.defines...)
+	}
+	return []cpp.File[node]{
+		w.text(node{kind: commandLine, name: "-D"}, cpp.Defines(defines)),
+		w.text(node{kind: commandLine, name: "--name"}, cpp.Parse([]byte(strings.Join(w.job.Names, "\n")))),
 	}
 }
 

@@ -23,8 +23,9 @@ type tool struct {
 	// find repeats the search that led to found. A worker has no use for it.
 	find func() (*nvrtc.Toolchain, error)
 
-	mu  sync.Mutex
-	lib *nvrtc.Library
+	mu sync.Mutex
+	// lib compiles, and can begin before described knows the version.
+	lib, described *nvrtc.Library
 }
 
 func (t *tool) Blueprint() toolchain.Blueprint {
@@ -57,17 +58,20 @@ func (t *tool) open() (lib *nvrtc.Library, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.lib == nil {
-		t.lib, err = t.found.Open(t.log)
+		t.lib, err = t.found.Load(t.log)
 	}
 	return t.lib, err
 }
 
 func (t *tool) Describe() (version string, archs []string, err error) {
-	lib, err := t.open()
-	if err != nil {
-		return "", nil, err
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.described == nil {
+		if t.described, err = t.found.Open(nil); err != nil {
+			return "", nil, err
+		}
 	}
-	return lib.Version, lib.Archs, nil
+	return t.described.Version, t.described.Archs, nil
 }
 
 func (t *tool) Run(ctx context.Context, task toolchain.Task) (*cuda.Output, error) {

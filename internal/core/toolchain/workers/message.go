@@ -19,7 +19,7 @@ import (
 //
 // Each message is as wire.Send writes it, with its fields in the order of its code
 // method. The parent sends the greeting and the orders.
-const protocol = "kernelc worker 1"
+const protocol = "kernelc worker 2"
 
 // A greeting tells a new worker which tool it is. The reply is final, and has an
 // error if the worker cannot be that.
@@ -71,8 +71,6 @@ type reply struct {
 	log *record
 	// header is the precompiled header that is in use from now on, or zero for none.
 	header *wire.Digest
-	// foreseen is for toolchain.Task.Foresee.
-	foreseen []string
 
 	final  bool
 	output *toolchain.Output
@@ -85,7 +83,6 @@ type reply struct {
 func (r *reply) code(c *wire.Coder) {
 	wire.Optional(c, &r.log, codeRecord)
 	wire.Optional(c, &r.header, (*wire.Coder).Digest)
-	c.Strings(&r.foreseen)
 	c.Bool(&r.final)
 	wire.Optional(c, &r.output, codeOutput)
 	toolchain.CodeError(c, &r.err)

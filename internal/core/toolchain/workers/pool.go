@@ -81,7 +81,7 @@ func (p *Pool) Run(ctx context.Context, tc *toolchain.Toolchain, task toolchain.
 			return p.runHere(ctx, tc, task)
 		}
 		timeline.Note(ctx, "process", strconv.Itoa(w.cmd.Process.Pid))
-		r, err := w.ask(ctx, o.code, task.Foresee)
+		r, err := w.ask(ctx, o.code)
 		var d *death
 		switch {
 		case err == nil:

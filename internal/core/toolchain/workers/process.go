@@ -8,7 +8,9 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -48,7 +50,7 @@ var errUnfit = errors.New("cannot be a worker")
 // start starts a program as a worker on cpus, and waits until it is ready.
 func start(ctx context.Context, program string, g *greeting, cpus []int, log *slog.Logger) (_ *process, err error) {
 	p := &process{log: log, ended: make(chan struct{})}
-	p.cmd = &exec.Cmd{Path: program, Args: []string{program}, Env: environment(), Stderr: &p.output, WaitDelay: exitWait / 2}
+	p.cmd = &exec.Cmd{Path: program, Args: []string{program}, Env: environment(cpus), Stderr: &p.output, WaitDelay: exitWait / 2}
 	if program == self { // its name may choose what it does
 		p.cmd.Args[0] = os.Args[0]
 	}
@@ -62,7 +64,7 @@ func start(ctx context.Context, program string, g *greeting, cpus []int, log *sl
 
 	waiting, cancel := context.WithTimeoutCause(ctx, greetingWait, fmt.Errorf("it did not answer within %v", greetingWait))
 	defer cancel()
-	r, err := p.ask(waiting, g.code, nil)
+	r, err := p.ask(waiting, g.code)
 	if err == nil {
 		err = r.err
 	}
@@ -84,14 +86,15 @@ const keepMemory = "glibc.malloc.trim_threshold=0x10000000:glibc.malloc.mmap_thr
 
 // environment hides the launcher's variables, so that whatever runs before a
 // program's main cannot take the worker for a rank.
-func environment() []string {
+func environment(cpus []int) []string {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return slices.ContainsFunc([]string{"OMPI_", "PMI_", "PMIX_", "SLURM_STEP_", "MPI_LOCAL"}, func(prefix string) bool {
 			return strings.HasPrefix(entry, prefix)
 		})
 	})
 	tunables := strings.TrimSuffix(keepMemory+":"+os.Getenv("GLIBC_TUNABLES"), ":") // of two values, the later holds
-	return append(env, variable+"=1", "GOMAXPROCS=4", "GLIBC_TUNABLES="+tunables)
+	threads := min(max(len(cpus), runtime.NumCPU(), 2), 16)                         // which check and copy a precompiled header
+	return append(env, variable+"=1", "GOMAXPROCS="+strconv.Itoa(threads), "GLIBC_TUNABLES="+tunables)
 }
 
 // A death is the error of a worker that ended before its final reply.
@@ -108,7 +111,7 @@ func (d *death) Error() string { return d.cause }
 
 // ask sends a message and returns the final reply. After an error, which is the
 // context's or a *death, the worker is gone.
-func (p *process) ask(ctx context.Context, message func(*wire.Coder), foresee func([]string)) (*reply, error) {
+func (p *process) ask(ctx context.Context, message func(*wire.Coder)) (*reply, error) {
 	stop := context.AfterFunc(ctx, func() { _ = p.socket.SetDeadline(time.Now()) })
 	defer stop()
 	d := new(death)
@@ -122,8 +125,6 @@ func (p *process) ask(ctx context.Context, message func(*wire.Coder), foresee fu
 			p.log.LogAttrs(ctx, slog.Level(r.log.level), r.log.message, r.log.attrs()...)
 		case r.header != nil:
 			d.header = *r.header
-		case len(r.foreseen) > 0 && foresee != nil:
-			foresee(r.foreseen)
 		default:
 			d.begun = true
 		}

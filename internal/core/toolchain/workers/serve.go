@@ -69,7 +69,6 @@ func (s *server) serve(factory Factory) error {
 	sharing := pch.Sharing{InWorker: true, Status: inputs.FileStampsOf, InUse: func(key wire.Digest) { s.reply(&reply{header: &key}) }}
 	if g.node.Path != "" {
 		g.node.Logger = log
-		sharing.Loaded = func(files []string) { s.reply(&reply{foreseen: files}) }
 		sharing.Store = newStore(cache.NewDir(g.node), g.toolchain)
 	}
 	// This goroutine only ever waits for the parent. So the worker ends as soon as the
