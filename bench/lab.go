@@ -93,7 +93,7 @@ func (l *lab) rounds(full int) int {
 	return full
 }
 
-func (l *lab) longRounds() int { return l.rounds(*batchRounds) }
+func (l *lab) longRounds() int { return l.rounds(*longRounds) }
 
 func (l *lab) add(rows ...row) { l.rows = append(l.rows, rows...) }
 

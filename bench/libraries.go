@@ -112,8 +112,8 @@ func libraryMisses(ctx context.Context, l *lab) {
 		check(fmt.Errorf("there is no library %q", l.library))
 	}
 	for _, lib := range chosen {
-		p := l.newProject(lib)
-		miss, wrapped := p.afterEdit(ctx, &p.scale, l.nvcc, compiled), p.afterEdit(ctx, &p.scale, wrapper, compiled)
+		p, behind, commented := l.newProject(lib), l.newProject(lib), l.newProject(lib)
+		behind.cache, commented.cache = p.cache, p.cache
 		plain := func() time.Duration {
 			elapsed, _ := l.cost(ctx, nil, append([]string{l.nvcc}, nvccArgs(p.source, p.include...)...)...)
 			return elapsed
@@ -121,14 +121,14 @@ func libraryMisses(ctx context.Context, l *lab) {
 		for _, nvcc := range []string{l.nvcc, wrapper} { // so that the toolchain is known
 			l.cost(ctx, []string{"KERNELC_CACHE_DIR=" + p.cache, "KERNELC_NVCC=" + nvcc}, l.kernelc, "nvcc", "--version")
 		}
-		once := plain()
-		rounds := l.rounds(max(3, int(8*time.Second/once))) // the short compiles are the noisy ones
-		medians := race(rounds, miss, wrapped, plain)
-		miss() // a wrapper's second key is not nvcc's own
-		comment := race(rounds, p.afterEdit(ctx, &p.comments, l.nvcc, preprocessed), plain)
+		behind.scale, commented.scale = 1000, 1 // so that none finds the entry of another
+		commented.afterEdit(ctx, &commented.comments, l.nvcc, compiled)()
+		rounds := l.rounds(max(*longRounds, int(10*time.Second/plain()))) // the short compiles are the noisy ones
+		medians := raceInPairs(rounds, p.afterEdit(ctx, &p.scale, l.nvcc, compiled), behind.afterEdit(ctx, &behind.scale, wrapper, compiled),
+			commented.afterEdit(ctx, &commented.comments, l.nvcc, preprocessed), plain)
 		const slack = 100 * time.Millisecond
-		l.add(row{"A miss on " + lib.name, "plain nvcc", medians[0], medians[2], target{factor: 1.1, slack: slack}},
-			row{"The same behind a wrapper", "plain nvcc", medians[1], medians[2], target{factor: 1.35, slack: slack}},
-			row{"The same after an edit to a comment", "plain nvcc", comment[0], comment[1], atMost(0.45)})
+		l.add(row{"A miss on " + lib.name, "plain nvcc", medians[0], medians[3], target{factor: 1.1, slack: slack}},
+			row{"The same behind a wrapper", "plain nvcc", medians[1], medians[3], target{factor: 1.35, slack: slack}},
+			row{"The same after an edit to a comment", "plain nvcc", medians[2], medians[3], atMost(0.45)})
 	}
 }

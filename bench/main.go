@@ -53,7 +53,7 @@ func benchmarks() []benchmark {
 	}
 }
 
-var batchRounds = flag.Int("batch-rounds", 3, "how often to run each batch of variants")
+var longRounds = flag.Int("rounds", 3, "how often to run each batch of variants, and each long compile")
 
 func main() {
 	log.SetFlags(0)

@@ -13,9 +13,31 @@ import (
 // A trial does one contender's work, checks it, and returns the time of the work alone.
 type trial func() time.Duration
 
-// race runs the trials in turns and returns the median of each. The order rotates,
-// so that none always runs in the wake of the same other.
-func race(rounds int, trials ...trial) []time.Duration {
+// race runs the trials in turns and returns the median of each.
+func race(rounds int, trials ...trial) (medians []time.Duration) {
+	for _, samples := range inTurns(rounds, trials) {
+		medians = append(medians, median(samples))
+	}
+	return medians
+}
+
+// raceInPairs is race for a machine whose speed drifts from round to round. It takes
+// each trial's median ratio to the last one within a round, times the last one's median.
+func raceInPairs(rounds int, trials ...trial) (times []time.Duration) {
+	all := inTurns(rounds, trials)
+	peer := all[len(all)-1]
+	for _, samples := range all {
+		ratios := make([]float64, rounds)
+		for i := range ratios {
+			ratios[i] = float64(samples[i]) / float64(peer[i])
+		}
+		times = append(times, time.Duration(median(ratios)*float64(median(peer))))
+	}
+	return times
+}
+
+// inTurns rotates the order, so that no trial always runs in the wake of the same other.
+func inTurns(rounds int, trials []trial) [][]time.Duration {
 	samples := make([][]time.Duration, len(trials))
 	for round := range rounds {
 		for turn := range trials {
@@ -23,11 +45,7 @@ func race(rounds int, trials ...trial) []time.Duration {
 			samples[i] = append(samples[i], trials[i]())
 		}
 	}
-	medians := make([]time.Duration, len(trials))
-	for i := range trials {
-		medians[i] = median(samples[i])
-	}
-	return medians
+	return samples
 }
 
 func median[T cmp.Ordered](samples []T) T {

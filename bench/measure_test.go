@@ -21,6 +21,7 @@ func TestContendersTakeTurnsAndGetTheirMedians(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []time.Duration{3, 20}, medians)
 	assert.Equal(t, "abbaab", order)
+	assert.Equal(t, []time.Duration{40, 20}, raceInPairs(3, contender("a", 20, 1, 60), contender("b", 10, 20, 30)))
 }
 
 func TestARowSaysWhetherItsTargetWasMet(t *testing.T) {

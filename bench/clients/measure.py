@@ -77,17 +77,24 @@ def compiles(kernelc: str, nodes: Sequence[list[str]]) -> int:
     return sum(s["compiled"] + sum(s["passed_on"].values()) for s in stats)
 
 
+def compare(what: str, warm: Run, cold: Run) -> None:
+    print(f"{what} worked for {warm.work:.2f} s against {cold.work:.1f} s: {cold.work / warm.work:.1f} times as fast "
+          f"(the whole command, {warm.whole:.1f} s against {cold.whole:.1f} s: {cold.whole / warm.whole:.1f})", flush=True)  # fmt: skip
+
+
 def measure(name: str, binaries: Path, scratch: str) -> None:
     kernelc, kernelcd = str(binaries / "kernelc"), str(binaries / "kernelcd")
     program = [sys.executable, str(Path(__file__).with_name("programs.py")), name]
     through = [kernelc, "run", *program]
     recording = f"{scratch}/{name}.yaml"
 
+    run(new_node(scratch) + program)  # which leaves the .pyc files
     cold = run(new_node(scratch) + program)
     plains: list[Run] = []
     onces: list[Run] = []
     for _ in range(int(os.environ.get("ROUNDS", "3"))):  # two runs of one job differ by up to a tenth
-        plains.append(run(job([new_node(scratch) for _ in range(NODES)], program)))
+        plain_nodes = [new_node(scratch) for _ in range(NODES)]
+        plains.append(run(job(plain_nodes, program)))
         nodes = [new_node(scratch) for _ in range(NODES)]
         onces.append(run([kernelcd, "--job", "--", *job(nodes, through)]))
     plain, once = median(plains), median(onces)
@@ -95,20 +102,25 @@ def measure(name: str, binaries: Path, scratch: str) -> None:
           f"in {once.whole:.1f} s against {plain.whole:.1f} s: {once.whole / plain.whole:.2f} of the time "
           f"(the work alone, {once.work:.1f} s against {plain.work:.1f} s: {once.work / plain.work:.2f})", flush=True)  # fmt: skip
 
-    # The first node's cache holds every kernel, so a new home with that cache records them quickly.
-    recorded = run([*new_node(scratch), nodes[0][-1], f"KERNELC_RECORD={recording}", *through])
+    def with_cache(node: list[str]) -> list[str]:
+        """Return a new home with the node's cache, which holds every kernel."""
+        return [*new_node(scratch), node[-1], "KERNELC_CACHE_ONLY=1"]
+
+    recorded = run([*with_cache(nodes[0]), f"KERNELC_RECORD={recording}", *through])
     login = new_node(scratch)
     output, warming = timed([*login, kernelc, "warm", "--json", recording])
     kernels = json.loads(output)["compiled"]
     print(f"{name}: warm compiled its {kernels} kernels on {len(os.sched_getaffinity(0))} cores in {warming:.2f} s "
           f"against {cold.work:.1f} s: {cold.work / warming:.1f} times as fast", flush=True)  # fmt: skip
 
-    warm = run([*new_node(scratch), login[-1], "KERNELC_CACHE_ONLY=1", *through])
-    print(f"{name}: one process with only kernelc's cache warm worked for {warm.work:.2f} s against {cold.work:.1f} s: "
-          f"{cold.work / warm.work:.1f} times as fast (the whole command, {warm.whole:.1f} s against {cold.whole:.1f} s: "
-          f"{cold.whole / warm.whole:.1f})", flush=True)  # fmt: skip
+    warms = [run(job([with_cache(node) for node in nodes], through)) for _ in plains]
+    own = run(job(plain_nodes, program))
+    alone = run([*with_cache(login), *through])
+    compare(f"{name}: the job with only kernelc's cache warm", median(warms), plain)
+    compare(f"{name}: the job with its own caches warm, and no kernelc,", own, plain)
+    compare(f"{name}: one process with only kernelc's cache warm", alone, cold)
 
-    if any(other.digests != cold.digests for other in (*plains, *onces, recorded, warm)):
+    if any(other.digests != cold.digests for other in (*plains, *onces, recorded, *warms, own, alone)):
         raise Failure("the numbers differ")
     if compiles(kernelc, nodes) != kernels:
         raise Failure(f"the job did not compile each of its {kernels} kernels once")
@@ -136,6 +148,9 @@ def measure_extension(binaries: Path, scratch: str) -> None:
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
+    # Where packages lack their .pyc files, each process would compile Python for longer than it works.
+    bytecode = tempfile.TemporaryDirectory()
+    os.environ.update(PYTHONPYCACHEPREFIX=bytecode.name, PYTHONDONTWRITEBYTECODE="")
     binaries, failures = Path(sys.argv[1]).resolve(), []
     for name in sys.argv[2:] or DEFAULT:
         try:
