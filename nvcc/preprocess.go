@@ -92,7 +92,7 @@ func (t *Toolchain) inStages(ctx context.Context, w *workspace, pause Pause) (*c
 	var texts []*preprocessed.Text
 	for _, pass := range s.passes {
 		f := follower{pattern: pass.output}
-		if f.during(func() { err = run([]string{pass.line + " -dI"}) }); err != nil {
+		if f.during(func() { err = run([]string{"exec " + pass.line + " -dI"}) }); err != nil {
 			return nil, err
 		}
 		text, err := f.text(pass.output)

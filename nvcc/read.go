@@ -73,6 +73,9 @@ func parseDependencies(text string) []string {
 		}
 	}
 	for text != "" {
+		if plain := strings.IndexAny(text, `\ $`); plain > 0 {
+			path, text = append(path, text[:plain]...), text[plain:]
+		}
 		rest := strings.TrimLeft(text, `\`)
 		slashes := text[:len(text)-len(rest)]
 		switch {

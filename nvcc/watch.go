@@ -1,6 +1,7 @@
 package nvcc
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -92,12 +93,11 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 	// nothing which counts compiles takes it for one.
 	dryrun := preprocess
 	dryrun.args = slices.Concat(preprocess.args[:1], []string{"--dryrun", "-c"}, preprocess.args[2:])
-	var s *sighting
 	var plan result
 	var g errgroup.Group
-	g.Go(func() (err error) { s, err = t.watch(ctx, watcher, preprocess); return err })
 	g.Go(func() (err error) { plan, err = dryrun.run(ctx); return err })
-	if err := g.Wait(); err != nil {
+	s, err := t.watch(ctx, watcher, preprocess)
+	if err := cmp.Or(g.Wait(), err); err != nil {
 		return nil, err
 	}
 	planned := parsePlan(plan.output)

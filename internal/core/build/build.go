@@ -103,15 +103,21 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 
 	installed := c.deliverEarly(&out.Output)
 	after := c.dependencies(&out.Output)
-	if r.Entry, err = c.newEntry(after, out); err != nil || ctx.Err() != nil {
+	headers := after.Headers()
+	if r.Entry, err = c.newEntry(after, headers, out); err != nil || ctx.Err() != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
+	var reason entry.Reason
+	c.background.Go(func() { reason, r.Why = whyNotStored(q, before, after, installed) })
+	if r.Entry, err = seal(q, r.Entry, headers); err != nil {
+		return nil, err
+	}
+	c.background.Wait()
 	// Without Includes, the compile did not go by what the preprocessor was seen to produce.
 	if c.keys != nil && out.Includes != nil {
 		r.Aliases = c.keys.of(r.Log)
 	}
-	reason, why := whyNotStored(q, before, after, installed)
-	r.Why = cmp.Or(why, q.unlisted(), after.Incomplete)
+	r.Why = cmp.Or(r.Why, q.unlisted(), after.Incomplete)
 	if reason != "" {
 		r.Aliases = nil
 	} else if r.Why != "" {

@@ -50,8 +50,9 @@ func (c *compile) dependencies(out *cuda.Output) *inputs.Scan {
 	return c.early.Finish(c.ctx, out)
 }
 
-func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Entry, error) {
-	q, headers := c.q, scan.Headers()
+// newEntry returns all of an entry but for its provenance and its bytes.
+func (c *compile) newEntry(scan *inputs.Scan, headers []inputs.Header, out *toolchain.Output) (*entry.Entry, error) {
+	q := c.q
 	e := &entry.Entry{
 		Request: q.ID, Toolchain: q.Toolchain.ID(), Backend: q.Backend, Version: out.Version, Arch: q.Arch(), Format: q.Job.Format,
 		Image: out.Image, Symbols: out.Symbols, Kernels: kernelsOf(&out.Output), Log: out.Log,
@@ -73,7 +74,10 @@ func (c *compile) newEntry(scan *inputs.Scan, out *toolchain.Output) (*entry.Ent
 	e.HoldsPaths = userPaths != 0 || e.Request != q.ID
 	e.User, e.System = scan.Observe(c.ctx, userPaths, systemPaths)
 	e.System.Sum = q.Want.SystemSum(e.System.Sum)
+	return e, nil
+}
 
+func seal(q *Query, e *entry.Entry, headers []inputs.Header) (*entry.Entry, error) {
 	p := entry.Provenance{Label: q.Label, Job: q.Job, Files: entry.Texts(&q.Job), Programs: q.Toolchain.ProgramFiles(), Settings: q.Toolchain.Settings}
 	for _, h := range headers {
 		p.Files = append(p.Files, entry.NewFile(entry.RoleHeader, h.Path, h.Sum))

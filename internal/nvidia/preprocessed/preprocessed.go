@@ -135,7 +135,9 @@ func (p *Parser) line(line []byte) {
 		p.number++
 		return
 	default:
-		code = bytes.TrimLeft(line, " \t\n")
+		for len(code) > 0 && (code[0] == ' ' || code[0] == '\t' || code[0] == '\n') {
+			code = code[1:]
+		}
 	}
 	p.number++
 	if len(code) == 0 {

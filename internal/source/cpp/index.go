@@ -2,7 +2,6 @@ package cpp
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -47,10 +46,14 @@ func newIndex(definitions []definition) *index {
 func useKey(word string) uint64        { return xxhash.Sum64String(word) | inUse }
 func definitionKey(name string) uint64 { return useKey(name) ^ 1 }
 
-// indexKeys fills in what an index needs to know of a unit before it is entered.
-func (u *Unit) indexKeys() {
+// indexKeys returns what an index needs to know of a unit before it is entered. Literal walks never ask.
+func (u *Unit) indexKeys() *wordSet {
+	u.keyed.Do(u.findKeys)
+	return &u.keys
+}
+
+func (u *Unit) findKeys() {
 	for _, d := range u.macros {
-		u.pastes = u.pastes || strings.Contains(d.rest, "##") || strings.Contains(d.rest, "%:%:")
 		u.keys.addHash(definitionKey(d.name))
 		for word := range d.words {
 			u.keys.addHash(useKey(word))
@@ -76,7 +79,7 @@ func (d definition) words(yield func(string) bool) {
 
 // addLazily adds a unit, whose conditions have the numbers from firstCondition on.
 func (x *index) addLazily(u *Unit, firstCondition int) {
-	for _, key := range u.keys.slots {
+	for _, key := range u.indexKeys().slots {
 		if key != 0 {
 			x.links = append(x.links, link{int32(len(x.units)), x.latest[key]})
 			x.latest[key] = int32(len(x.links))

@@ -23,6 +23,7 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // A Ref is a file name as a directive or an operator gives it.
@@ -39,8 +40,9 @@ type Unit struct {
 	includes   []site
 	conditions []site
 	macros     []definition
-	code       wordSet  // the identifiers outside #define and #if
-	keys       wordSet  // see index
+	code       wordSet // the identifiers outside #define and #if
+	keys       wordSet // see indexKeys
+	keyed      sync.Once
 	pieces     []string // words that are a volatile name or a part of one
 	// These say whether the text names the clock or its path at all, and whether
 	// it does so other than by the whole name in the body of a macro.
@@ -141,7 +143,7 @@ func (u *Unit) read(text []byte) {
 }
 
 func (u *Unit) finish() {
-	u.indexKeys()
+	u.pastes = slices.ContainsFunc(u.macros, func(d definition) bool { return strings.Contains(d.rest, "##") || strings.Contains(d.rest, "%:%:") })
 	u.once = u.once || u.code.has("once")
 	u.clock, u.clockInCode = u.names(clockNames)
 	u.path, u.pathInCode = u.names(pathNames)

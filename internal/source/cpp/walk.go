@@ -138,7 +138,7 @@ func (w *walker[ID]) learn(files []File[ID]) {
 	if w.index.latest == nil { // growing these would take as long as filling them
 		keys, conditions := 0, 0
 		for _, f := range files {
-			keys, conditions = keys+f.Unit.keys.used, conditions+len(f.Unit.conditions)
+			keys, conditions = keys+f.Unit.indexKeys().used, conditions+len(f.Unit.conditions)
 		}
 		w.index.latest, w.index.links, w.conditions = make(map[uint64]int32, keys), make([]link, 0, keys), make([]place[ID], 0, conditions)
 	}

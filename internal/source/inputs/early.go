@@ -5,7 +5,9 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/wire"
@@ -30,16 +32,28 @@ type EarlyScan struct {
 	walker          *walker
 }
 
-// codeSeen codes the note that holds a guess. Its version is part of its key.
+// codeSeen codes the note that holds a guess. Its version is part of its key. In a
+// path, a NUL stands for the source's directory, so that the guess serves a copy elsewhere.
 //
-//	note    = packed( list(bytes) (read) list(bytes) (tried) list(include) )
-//	include = bytes (from) bool (in memory) bytes (name) bool (quoted) bool (next)
-func codeSeen(out *cuda.Output) func(*wire.Coder) {
+//	note    = packed( list(path) (read) list(path) (tried) list(include) )
+//	include = path (from) bool (in memory) bytes (name) bool (quoted) bool (next)
+func codeSeen(source string, out *cuda.Output) func(*wire.Coder) {
+	home, _ := path.Split(source)
+	swap := func(text, from, to string) string {
+		if rest, ok := strings.CutPrefix(text, from); ok && home != "" {
+			return to + rest
+		}
+		return text
+	}
+	codePath := func(c *wire.Coder, p *string) {
+		wire.Field(c, p, func(r *wire.Reader) string { return swap(r.String(), "\x00", home) },
+			func(w *wire.Writer, p string) { w.String(swap(p, home, "\x00")) })
+	}
 	return func(c *wire.Coder) {
-		c.Strings(&out.Read)
-		c.Strings(&out.Tried)
+		wire.Slice(c, &out.Read, codePath)
+		wire.Slice(c, &out.Tried, codePath)
 		wire.Slice(c, &out.Includes, func(c *wire.Coder, i *cuda.Include) {
-			c.String(&i.From)
+			codePath(c, &i.From)
 			c.Bool(&i.InMemory)
 			c.String(&i.Name)
 			c.Bool(&i.Quoted)
@@ -56,7 +70,7 @@ func (t *Tracker) Begin(ctx context.Context, of Subject, sys *System) *EarlyScan
 		defer close(e.walked)
 		e.key = guessKey(of, sys)
 		note, err := t.notes.Get(ctx, e.key)
-		if err != nil || wire.DecodePacked(note, codeSeen(&e.guess)) != nil {
+		if err != nil || wire.DecodePacked(note, codeSeen(of.Job.File, &e.guess)) != nil {
 			e.guess = cuda.Output{}
 		}
 		close(e.guessed)
@@ -132,7 +146,7 @@ func (e *EarlyScan) Finish(ctx context.Context, out *cuda.Output) *Scan {
 	e.Close()
 	e.guess = cuda.Output{}
 	if len(out.Read) >= minPathsForNote && len(out.Includes)+len(out.Tried) > 0 {
-		_ = e.tracker.notes.Put(ctx, e.key, wire.Pack(wire.Encode(0, codeSeen(out)))) // a lost note costs time only
+		_ = e.tracker.notes.Put(ctx, e.key, wire.Pack(wire.Encode(0, codeSeen(e.of.Job.File, out)))) // a lost note costs time only
 	}
 	return e.tracker.Scan(ctx, e.of, e.sys, out)
 }

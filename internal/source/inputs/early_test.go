@@ -103,9 +103,9 @@ func TestOnlyTheVariantThatNamesTheClockHasIt(t *testing.T) {
 func TestAGuessKeepsItsBytes(t *testing.T) {
 	stored, err := os.ReadFile("testdata/seen.v1")
 	require.NoError(t, err)
-	want := &cuda.Output{Read: []string{"/a.h"}, Tried: []string{"/b"}, Includes: []cuda.Include{{From: "m.h", InMemory: true, Name: "a.h", Next: true}}}
+	want := &cuda.Output{Read: []string{"/a.h"}, Tried: []string{"/new/b"}, Includes: []cuda.Include{{From: "m.h", InMemory: true, Name: "a.h", Next: true}}}
 	got := new(cuda.Output)
-	require.NoError(t, wire.DecodePacked(stored, codeSeen(got)))
+	require.NoError(t, wire.DecodePacked(stored, codeSeen("/new/k.cu", got)))
 	assert.Equal(t, want, got)
-	assert.Equal(t, stored, wire.Pack(wire.Encode(0, codeSeen(want))))
+	assert.Equal(t, stored, wire.Pack(wire.Encode(0, codeSeen("/new/k.cu", want))))
 }

@@ -1,7 +1,9 @@
 package inputs
 
 import (
+	"context"
 	"encoding/binary"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -112,15 +114,25 @@ const fingerprintSize = 4
 func (s *steps) run(snap *snapshot, p *SearchPath) *result {
 	f := newFinder(snap, p)
 	out := &result{matches: make([][]match, len(s.searches)), fingerprints: make([]byte, fingerprintSize*len(s.searches))}
-	w := wire.Labelled("found")
+	var unread []string
 	for i, step := range s.searches {
-		matches, _ := f.search(step)
+		out.matches[i], _ = f.search(step)
+		known := len(f.found)
+		f.number(out.matches[i])
+		if step.flags&flagContent != 0 && len(s.searches) >= 2*stampsPerWorker && len(snap.files) == 0 {
+			for _, path := range f.found[known:] {
+				unread = append(unread, f.abs(path))
+			}
+		}
+	}
+	snap.preload(context.Background(), unread, runtime.GOMAXPROCS(0), false)
+
+	w := wire.Labelled("found")
+	for i, matches := range out.matches {
 		if len(matches) == 0 {
 			continue
 		}
-		f.number(matches)
-		digest := f.digest(step, matches)
-		out.matches[i] = matches
+		digest := f.digest(s.searches[i], matches)
 		binary.BigEndian.PutUint32(out.fingerprints[fingerprintSize*i:], binary.BigEndian.Uint32(digest[:])|1)
 		w.Int(i + 1)
 		w.Digest(digest)

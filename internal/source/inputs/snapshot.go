@@ -82,17 +82,22 @@ func (snap *snapshot) statAll(paths []string) {
 
 // readAhead fills a new snapshot with the status of some files, and the Tracker's memory with their content.
 func (snap *snapshot) readAhead(ctx context.Context, dir string, names []string) {
-	t, files := snap.tracker, make([]string, len(names))
+	files := make([]string, len(names))
 	for i, name := range names {
 		files[i] = paths.Join(dir, name)
 	}
 	snap.statAll(files)
 	snap.files = make(map[string]File, len(files))
-	// The compiler may be running, and needs a core too.
-	turns.Spread(len(files), min(max(1, runtime.GOMAXPROCS(0)/2), maxStampWorkers, 1+len(files)/stampsPerWorker), func(i int) {
+	snap.preload(ctx, files, max(1, runtime.GOMAXPROCS(0)/2), true) // the compiler may be running too
+}
+
+// preload fills the Tracker's memory with files whose status the snapshot has, on up to so many cores.
+func (snap *snapshot) preload(ctx context.Context, files []string, cores int, parse bool) {
+	t := snap.tracker
+	turns.Spread(len(files), min(cores, maxStampWorkers, 1+len(files)/stampsPerWorker), func(i int) {
 		if path, stamp := files[i], snap.stamps[files[i]]; ctx.Err() == nil && stamp.regular() && stamp.stable(snap.taken) {
-			// The compiles of a batch end together, with the same files. The walk meets any error again.
-			_, _, _ = t.reading.Do(path, func() (any, error) { return t.file(path, stamp, true) })
+			// The compiles of a batch have the same files. Whoever needs one meets any error again.
+			_, _, _ = t.reading.Do(path, func() (any, error) { return t.file(path, stamp, parse) })
 		}
 	})
 }

@@ -53,7 +53,10 @@ func (w *walker) volatile(out *cuda.Output) (clockIn string, usesPath bool) {
 			usesPath = usesPath || unit.AsksForPath() && (!seen || out.AsksPosition) || (!seen || remapped) && unit.ExpandsPath(all)
 		}
 	}
-	if in, ok := cpp.PastesClock(w.units); ok && (!seen || holdsClock) {
+	if seen && !holdsClock {
+		return clockIn, usesPath
+	}
+	if in, ok := cpp.PastesClock(w.units); ok {
 		clockIn = cmp.Or(clockIn, w.nameOf(in))
 	}
 	return clockIn, usesPath
