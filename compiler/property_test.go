@@ -46,6 +46,7 @@ const randomPrologue = `enum { X_ = 1, Y_ = 1, Z_ = 1 };
 typedef int UNIQUE;
 #define PASTE(a, b) a##b
 #define PASTED_HEADER <y.h>
+#include <many.h>
 #include "x.h"
 #if __has_include(<y.h>)
 #include PASTE(PASTED, _HEADER)
@@ -66,6 +67,12 @@ var directories = regexp.MustCompile(`\S*/`)
 func wander(t *testing.T, cfg compiler.Config, backend compiler.Backend, seed uint64, steps int) {
 	w := &wanderer{world: newWorld(t, cfg, backend, randomPrologue), rand: rand.New(rand.NewPCG(seed, 0))}
 	w.req.Defines = []string{noRuntime} // so that the time goes into more steps
+	var many strings.Builder
+	for i := range seed % 2 * 40 { // with so many files, a scan begins before its compile ends
+		w.write(fmt.Sprintf("last/many/%d.h", i), fmt.Sprint("// ", i))
+		fmt.Fprintf(&many, "#include \"many/%d.h\"\n", i)
+	}
+	w.write("last/many.h", many.String())
 	w.write("last/x.h", "")
 	w.req.Include = []string{"a", "b", "link", "last"}
 	w.write("options", "")
