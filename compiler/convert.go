@@ -1,6 +1,8 @@
 package compiler
 
 import (
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/kernelc/kernelc/internal/core/entry"
@@ -22,14 +24,14 @@ func (b *Batch) core() []plan.Request {
 	return convert(b.Requests, func(r Request) plan.Request { return r.core() })
 }
 
-// recordOf returns a request without an FS as Config.Record is to see it.
+// recordOf returns a request without an FS as Config.Record is to see it. Its lists are copies, which that may change.
 func recordOf(r plan.Request, p *plan.Plan) Request {
 	if p.Job.File == "" { // it may have been a pipe
 		r.File, r.Source, r.Name = "", string(p.Job.Source), p.Job.Name
 	}
 	return Request{
 		Source: r.Source, File: r.File, Name: r.Name, Dir: p.Job.Dir, Arch: r.Arch, Backend: Backend(r.Backend), Emit: r.Emit,
-		Include: r.Include, Defines: r.Defines, Options: r.Options, Names: r.Names, Headers: r.Headers,
+		Include: slices.Clone(r.Include), Defines: slices.Clone(r.Defines), Options: slices.Clone(r.Options), Names: slices.Clone(r.Names), Headers: maps.Clone(r.Headers),
 	}
 }
 

@@ -376,6 +376,12 @@ func TestARequestThatIsChangedWhileItIsServedLeavesNoWrongAnswerInMemory(t *test
 	cfg.Record = func(r compiler.Request) error { slices.Sort(r.Options); return nil }
 	c := openFake(t, &fakecompiler.Compiler{}, cfg)
 	assert.NotEqual(t, compile(t, c, with("-O3", "-O0")).Key, compile(t, c, with("-O0", "-O3")).Key)
+
+	compile(t, c, with("-O1", "-O2"))
+	sorted := compile(t, c, with("-O1", "-O2"))
+	batch := c.CompileAll(t.Context(), compiler.Batch{Requests: []compiler.Request{with("-O2", "-O1"), with("-O3")}})
+	require.NoError(t, batch[0].Err)
+	assert.NotEqual(t, sorted.Key, batch[0].Artifact.Key)
 }
 
 func TestVariantsOfALongSourceDoNotEachKeepItInMemory(t *testing.T) {

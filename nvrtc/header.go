@@ -96,10 +96,16 @@ func (h *header) holds(ctx context.Context) bool {
 		return true
 	}
 	same := h.trace.holds()
-	if same && stable {
+	if same && stable && h.stillHas(ctx, now) {
 		h.checked.Store(&now)
 	}
 	return same
+}
+
+// stillHas shows that a check saw the state that a status from before it stands for.
+func (h *header) stillHas(ctx context.Context, status wire.Digest) bool {
+	now, _ := pch.From(ctx).Status(h.trace.tried())
+	return now == status
 }
 
 func (h *header) codeFacts(c *wire.Coder) {

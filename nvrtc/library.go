@@ -146,10 +146,12 @@ func errReplaced(path string) error {
 // api is libnvrtc in this process.
 type api struct {
 	*confinement
+	path    string
 	release release
 	archs   []string
-	// probed waits for the test compile, which no other may overtake.
-	probed func() findings
+
+	probing sync.Mutex
+	found   findings // see probed
 
 	create, destroy, compile, addName, loweredName, errorString uintptr
 	log, ptx, cubin, ltoir                                      getter
@@ -168,7 +170,7 @@ func loadCompiler(paths []string) (*api, error) {
 	if _, err := dl.Open(paths[1]); err != nil { // held, so that it stays the file that was checked
 		return nil, err
 	}
-	a := &api{setFlowCallback: lib.Lookup("nvrtcSetFlowCallback"), pchStatus: lib.Lookup("nvrtcGetPCHCreateStatus")}
+	a := &api{path: lib.Path, setFlowCallback: lib.Lookup("nvrtcSetFlowCallback"), pchStatus: lib.Lookup("nvrtcGetPCHCreateStatus")}
 	var version, countArchs, listArchs uintptr
 	err = lib.Bind(map[string]*uintptr{
 		"nvrtcVersion": &version, "nvrtcGetErrorString": &a.errorString,
@@ -202,13 +204,6 @@ func loadCompiler(paths []string) (*api, error) {
 		if setHeapSize := lib.Lookup("nvrtcSetPCHHeapSize"); setHeapSize != 0 {
 			call(setHeapSize, heapSize) // on failure, large headers are not precompiled
 		}
-		a.probed = sync.OnceValue(func() findings {
-			found, err := onThread(context.Background(), c, nil, a.probe)
-			if err != nil {
-				found.err = errUnusable(lib.Path, err)
-			}
-			return found
-		})
 		go a.probed()
 		return a, nil
 	})

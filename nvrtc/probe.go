@@ -15,6 +15,20 @@ type findings struct {
 	err     error
 }
 
+// probed waits for the test compile, which no other may overtake. One that failed is tried again.
+func (a *api) probed() findings {
+	a.probing.Lock()
+	defer a.probing.Unlock()
+	if a.found.version == "" {
+		found, err := onThread(context.Background(), a.libc, nil, a.probe)
+		if err != nil {
+			return findings{version: a.release.String(), err: errUnusable(a.path, err)}
+		}
+		a.found = found
+	}
+	return a.found
+}
+
 // probe also shows that the library reads its files through the confinement.
 func (a *api) probe() (findings, error) {
 	job := &cuda.Job{Headers: map[string][]byte{"dir/a.h": []byte(`#include "b.h"`), "dir/b.h": nil}}

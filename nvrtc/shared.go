@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -112,7 +113,7 @@ func (h *header) checkOnce(ctx context.Context, seal *pch.Seal) error {
 	if !stable || unix.Fstat(int(h.file.Fd()), &own) != nil {
 		return h.check(seal)
 	}
-	if unlock, err := sharing.Store.Lock(ctx, key); err == nil {
+	if unlock, err := sharing.Store.Lock(ctx, about(key, strconv.Itoa(os.Getppid()))); err == nil {
 		defer unlock()
 	}
 	const together = 10 // seconds
@@ -121,7 +122,7 @@ func (h *header) checkOnce(ctx context.Context, seal *pch.Seal) error {
 		return nil
 	}
 	err := h.check(seal)
-	if err == nil {
+	if err == nil && h.stillHas(ctx, status) {
 		sharing.Store.SetNote(ctx, key, note[:])
 	}
 	return err

@@ -107,16 +107,16 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 	if r.Entry, err = c.newEntry(after, headers, out); err != nil || ctx.Err() != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
+	// Without Includes, the compile did not go by what the preprocessor was seen to produce.
+	if c.keys != nil && out.Includes != nil {
+		r.Aliases = c.keys.of(r.Log) // which reads files, and so precedes the last look at them
+	}
 	var reason entry.Reason
 	c.background.Go(func() { reason, r.Why = whyNotStored(q, before, after, installed) })
 	if r.Entry, err = seal(q, r.Entry, headers); err != nil {
 		return nil, err
 	}
 	c.background.Wait()
-	// Without Includes, the compile did not go by what the preprocessor was seen to produce.
-	if c.keys != nil && out.Includes != nil {
-		r.Aliases = c.keys.of(r.Log)
-	}
 	r.Why = cmp.Or(r.Why, q.unlisted(), after.Incomplete)
 	if reason != "" {
 		r.Aliases = nil

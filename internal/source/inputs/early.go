@@ -24,6 +24,7 @@ type EarlyScan struct {
 	of      Subject
 	sys     *System
 	cancel  context.CancelFunc
+	closed  bool
 
 	// key and guess are set once guessed is closed, and walker once walked is.
 	guessed, walked chan struct{}
@@ -32,22 +33,24 @@ type EarlyScan struct {
 	walker          *walker
 }
 
-// codeSeen codes the note that holds a guess. Its version is part of its key. In a
-// path, a NUL stands for the source's directory, so that the guess serves a copy elsewhere.
+// codeSeen codes the note that holds a guess. Its version is part of its key. A path begins
+// with the number of the home that it lies in, so that the guess serves a copy elsewhere.
 //
 //	note    = packed( list(path) (read) list(path) (tried) list(include) )
 //	include = path (from) bool (in memory) bytes (name) bool (quoted) bool (next)
-func codeSeen(source string, out *cuda.Output) func(*wire.Coder) {
-	home, _ := path.Split(source)
-	swap := func(text, from, to string) string {
-		if rest, ok := strings.CutPrefix(text, from); ok && home != "" {
-			return to + rest
-		}
-		return text
-	}
+//	path    = int (0 for the source's directory, 1 for the working directory, 2 for none) bytes (the rest)
+func codeSeen(job *cuda.Job, out *cuda.Output) func(*wire.Coder) {
+	beside, _ := path.Split(job.File)
+	homes := []string{beside, job.Dir + "/", ""}
 	codePath := func(c *wire.Coder, p *string) {
-		wire.Field(c, p, func(r *wire.Reader) string { return swap(r.String(), "\x00", home) },
-			func(w *wire.Writer, p string) { w.String(swap(p, home, "\x00")) })
+		wire.Field(c, p, func(r *wire.Reader) string { return homes[min(r.Int(), 2)] + r.String() }, func(w *wire.Writer, p string) {
+			i := slices.IndexFunc(homes, func(home string) bool { return len(home) > 1 && strings.HasPrefix(p, home) })
+			if i < 0 {
+				i = 2
+			}
+			w.Int(i)
+			w.String(p[len(homes[i]):])
+		})
 	}
 	return func(c *wire.Coder) {
 		wire.Slice(c, &out.Read, codePath)
@@ -70,7 +73,7 @@ func (t *Tracker) Begin(ctx context.Context, of Subject, sys *System) *EarlyScan
 		defer close(e.walked)
 		e.key = guessKey(of, sys)
 		note, err := t.notes.Get(ctx, e.key)
-		if err != nil || wire.DecodePacked(note, codeSeen(of.Job.File, &e.guess)) != nil {
+		if err != nil || wire.DecodePacked(note, codeSeen(of.Job, &e.guess)) != nil {
 			e.guess = cuda.Output{}
 		}
 		close(e.guessed)
@@ -84,7 +87,8 @@ func (t *Tracker) Begin(ctx context.Context, of Subject, sys *System) *EarlyScan
 func guessKey(of Subject, sys *System) wire.Digest {
 	w := wire.Labelled("seen 1")
 	w.Digest(sys.SearchPath().ID())
-	for _, list := range [][]string{of.Job.Archs, of.Job.Include, of.Job.SystemInclude, of.Job.Forced, {string(of.Job.Format)}} {
+	wire.List(&w, of.SearchPath.dirs, func(dir searchDir) { w.String(dir.path) })
+	for _, list := range [][]string{of.Job.Archs, of.Job.Forced, {string(of.Job.Format)}} {
 		w.Strings(list)
 	}
 	wire.List(&w, cpp.Parse(of.Job.Source).Refs(), func(ref cpp.Ref) { w.String(ref.Name) })
@@ -103,19 +107,29 @@ func (e *EarlyScan) walk(ctx context.Context, note []byte) *walker {
 	job.Defines, job.Names, job.CPUs = nil, nil, nil
 	key := walkKey{e.sys, sha256.Sum256(fmt.Appendf(nil, "%x %x %x", job, e.of.SearchPath.ID(), sha256.Sum256(note)))}
 	if shared, ok := t.walks.Get(key); ok {
-		if w := shared.variant(e.of); w != nil && (&Scan{snapshot: w.user.snapshot, user: w.user}).Unchanged() == nil {
+		if w := shared.variant(e.of); w != nil && w.isCurrent() {
 			return w
 		}
 	}
 	w := t.follow(ctx, e.of, e.sys, &e.guess)
+	if ctx.Err() != nil {
+		return w
+	}
 	w.user.observe(ctx, 0) // most images hold no path
 	w.system.observe(ctx, 0)
-	if e.guess.Includes == nil && ctx.Err() == nil {
+	if e.guess.Includes == nil {
 		if shared := w.variant(e.of); shared != nil {
 			t.walks.Add(key, shared)
 		}
 	}
 	return w
+}
+
+// isCurrent reports whether a walk that began now would see the same, down to the status of each directory.
+func (w *walker) isCurrent() bool {
+	then := &Scan{snapshot: w.user.snapshot, user: w.user}
+	now := then.again()
+	return maps.Equal(now.snapshot.stamps, then.snapshot.stamps) && now.Since(then) == nil
 }
 
 // variant returns a copy of a finished walk for a job with other defines and
@@ -139,23 +153,34 @@ func (b recipeBuilder) clone(snap *snapshot) *recipeBuilder {
 // Finish returns what Tracker.Scan would. Calls must not overlap.
 func (e *EarlyScan) Finish(ctx context.Context, out *cuda.Output) *Scan {
 	<-e.guessed
-	if g := &e.guess; g.Read != nil && same(g.Read, out.Read) && same(g.Tried, out.Tried) && same(g.Includes, out.Includes) {
+	if g := &e.guess; !e.closed && g.Read != nil && same(g.Read, out.Read) && same(g.Tried, out.Tried) && same(g.Includes, out.Includes) {
 		<-e.walked
-		return e.walker.scan(out)
+		if s := e.walker.scan(out); !s.subdirectoryChanged() {
+			return s
+		}
 	}
 	e.Close()
-	e.guess = cuda.Output{}
 	if len(out.Read) >= minPathsForNote && len(out.Includes)+len(out.Tried) > 0 {
-		_ = e.tracker.notes.Put(ctx, e.key, wire.Pack(wire.Encode(0, codeSeen(e.of.Job.File, out)))) // a lost note costs time only
+		_ = e.tracker.notes.Put(ctx, e.key, wire.Pack(wire.Encode(0, codeSeen(e.of.Job, out)))) // a lost note costs time only
 	}
 	return e.tracker.Scan(ctx, e.of, e.sys, out)
+}
+
+// subdirectoryChanged reports a change that Since, given a late scan, would take for a possible swap of directories.
+func (s *Scan) subdirectoryChanged() bool {
+	for path, stamp := range s.snapshot.stamps {
+		if stamp.dir() && s.leadsToHeader(path) && StampOf(path) != stamp {
+			return true
+		}
+	}
+	return false
 }
 
 // same tells a list that is empty from one that was not observed.
 func same[T comparable](a, b []T) bool { return slices.Equal(a, b) && (a == nil) == (b == nil) }
 
-// Close ends the work on the guess.
+// Close ends the work on the guess. It does not wait, since a wrong guess may lead into a file system that hangs.
 func (e *EarlyScan) Close() {
 	e.cancel()
-	<-e.walked
+	e.closed = true
 }

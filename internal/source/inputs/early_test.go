@@ -1,10 +1,12 @@
 package inputs
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -89,6 +91,41 @@ func TestAnEarlyScanFindsWhatALateOneDoes(t *testing.T) {
 	}
 }
 
+// judged returns what keeps the next variant from being stored.
+func (w *world) judged(t *Tracker, during func()) error {
+	tick()
+	before := t.Survey(w.t.Context(), w.subject())
+	before.snapshot.taken = time.Now()
+	after, _ := w.early(t, "V=1", w.traced(), during)
+	return cmp.Or(after.Since(before), after.Unchanged())
+}
+
+func TestANewFileBetweenTwoVariantsIsNoEdit(t *testing.T) {
+	w := newWorld(t)
+	tracker, unpacked := w.tracker(), time.Now().Add(-time.Hour)
+	require.NoError(t, os.Chtimes(w.path("two"), unpacked, unpacked))
+	for i := range 5 {
+		if i == 3 {
+			w.write("two/README", "")
+		}
+		require.NoError(t, w.judged(tracker, func() {}), i)
+	}
+}
+
+func TestAnEarlyScanNoticesADirectoryThatWasSwappedAndPutBack(t *testing.T) {
+	w := newWorld(t)
+	w.job.Source = []byte("#include \"a.h\"\n#define B <lib/b.h>\n#include B\n")
+	w.write("src/k.cu", string(w.job.Source))
+	tracker := w.tracker()
+	require.NoError(t, w.judged(tracker, func() {}))
+	assert.ErrorIs(t, w.judged(tracker, func() {
+		tick()
+		require.NoError(t, os.Rename(w.path("two/lib"), w.path("away")))
+		require.NoError(t, os.Rename(w.path("away"), w.path("two/lib")))
+		w.write("two/lib/stamp", "")
+	}), ErrEdited)
+}
+
 func TestOnlyTheVariantThatNamesTheClockHasIt(t *testing.T) {
 	w := newWorld(t)
 	w.write("two/a.h", "auto v = V;")
@@ -103,9 +140,10 @@ func TestOnlyTheVariantThatNamesTheClockHasIt(t *testing.T) {
 func TestAGuessKeepsItsBytes(t *testing.T) {
 	stored, err := os.ReadFile("testdata/seen.v1")
 	require.NoError(t, err)
-	want := &cuda.Output{Read: []string{"/a.h"}, Tried: []string{"/new/b"}, Includes: []cuda.Include{{From: "m.h", InMemory: true, Name: "a.h", Next: true}}}
+	job := &cuda.Job{Dir: "/work", File: "/new/k.cu"}
+	want := &cuda.Output{Read: []string{"/a.h", "/work/c"}, Tried: []string{"/new/b"}, Includes: []cuda.Include{{From: "m.h", InMemory: true, Name: "a.h", Next: true}}}
 	got := new(cuda.Output)
-	require.NoError(t, wire.DecodePacked(stored, codeSeen("/new/k.cu", got)))
+	require.NoError(t, wire.DecodePacked(stored, codeSeen(job, got)))
 	assert.Equal(t, want, got)
-	assert.Equal(t, stored, wire.Pack(wire.Encode(0, codeSeen("/new/k.cu", want))))
+	assert.Equal(t, stored, wire.Pack(wire.Encode(0, codeSeen(job, want))))
 }

@@ -174,10 +174,13 @@ func (s *Scan) Since(before *Scan) error {
 }
 
 // Unchanged checks that all is still as the scan saw it. It must follow Observe.
-func (s *Scan) Unchanged() error {
+func (s *Scan) Unchanged() error { return s.again().Since(s) }
+
+// again takes the status of the same paths anew.
+func (s *Scan) again() *Scan {
 	now := s.snapshot.tracker.newSnapshot()
 	now.statAll(slices.Collect(maps.Keys(s.snapshot.stamps)))
-	return (&Scan{snapshot: now, user: s.user}).Since(s)
+	return &Scan{snapshot: now, user: s.user}
 }
 
 // maybeSwapped reports whether a directory may have been moved away and back.
