@@ -3,21 +3,18 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"os/signal"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/kernelc/kernelc/internal/base/shell"
 )
 
-// The statuses with which a shell reports a command that did not start, or that a signal ended.
-const (
-	exitCannotRun = 126
-	exitNotFound  = 127
-	exitSignalled = 128
-)
+// exitSignalled, plus a signal's number, is how a shell reports a command that the signal ended.
+const exitSignalled = 128
 
 // catchSignals returns the signals that are meant for a job's command, such as
 // a scheduler's warning that time is running out.
@@ -46,11 +43,7 @@ func runCommand(args, env []string, signals <-chan os.Signal) (status int, err e
 		cmd, err = startCommand(append([]string{"/bin/sh", cmd.Path}, args[1:]...), env)
 	}
 	if err != nil {
-		status = exitCannotRun
-		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-			status = exitNotFound
-		}
-		return status, fmt.Errorf("cannot run the job's command: %w", err)
+		return shell.Status(err), fmt.Errorf("cannot run the job's command: %w", err)
 	}
 
 	ended := make(chan error)

@@ -14,13 +14,13 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/notes"
 	"github.com/kernelc/kernelc/internal/base/envlist"
+	"github.com/kernelc/kernelc/internal/base/shell"
 	"github.com/kernelc/kernelc/nvcc"
 )
 
@@ -61,10 +61,7 @@ func Main(ctx context.Context, args []string, cfg compiler.Config) (exit int) {
 	cfg.Logger.Info("leaving the call to nvcc", "why", err)
 	notes.New(cfg.CacheDir, cfg.LockWait).CountPassedOn(notes.ReasonOf(err))
 	program, env := nvcc.Invocation(path, env)
-	err = syscall.Exec(program, append([]string{program}, args...), env)
-	if errors.Is(err, syscall.ENOEXEC) { // a script without #!, which a shell would run
-		err = syscall.Exec("/bin/sh", append([]string{"sh", program}, args...), env)
-	}
+	err = shell.Exec(program, append([]string{program}, args...), env)
 	return fail(exitNoToolchain, fmt.Errorf("cannot run %s: %w", program, err))
 }
 

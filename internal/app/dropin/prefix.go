@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
 
@@ -16,17 +17,12 @@ func NamesNVCC(word string) bool {
 	case ".cu", ".c", ".cc", ".cpp", ".cxx", ".ptx", ".o", ".a", ".so":
 		return false
 	}
-	return name == "nvcc" && word[0] != '-' || strings.Contains(name, "nvcc") && strings.Contains(word, "/") && isExecutable(word)
+	return name == "nvcc" && word[0] != '-' || strings.Contains(name, "nvcc") && strings.Contains(word, "/") && paths.IsExecutable(word)
 }
 
 // IsOtherNVCC reports whether a path is absolute and leads to an nvcc that does not yet go through kernelc.
 func IsOtherNVCC(path string) bool {
-	return filepath.IsAbs(path) && isExecutable(path) && NamesNVCC(path) && toolkit.BehindMirror(path) == path && !isKernelc(path)
-}
-
-func isExecutable(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+	return filepath.IsAbs(path) && paths.IsExecutable(path) && NamesNVCC(path) && toolkit.BehindMirror(path) == path && !isKernelc(path)
 }
 
 // isKernelc reports whether a path leads to this program or to another installation of it.

@@ -14,6 +14,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/kernelc/kernelc/internal/app/dropin"
+	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/nvidia/toolkit"
 )
 
@@ -55,8 +56,8 @@ func (e *Environment) hookNVCC() error {
 // /usr/local/cuda, or some to pip's nvcc. So that of /usr/local/cuda counts as coming last, if nothing competes with it.
 func (e *Environment) nvccOnPath(dirs []string) (int, string) {
 	for i, dir := range dirs {
-		if info, err := os.Stat(filepath.Join(dir, "nvcc")); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-			return i, filepath.Join(dir, "nvcc")
+		if path := filepath.Join(dir, "nvcc"); paths.IsExecutable(path) {
+			return i, path
 		}
 	}
 	inWheel := func(dir string) bool {

@@ -9,25 +9,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 
 	"github.com/kernelc/kernelc/cache"
 	"github.com/kernelc/kernelc/cache/remote"
 	"github.com/kernelc/kernelc/config"
 	"github.com/kernelc/kernelc/internal/app/jobenv"
-)
-
-// The statuses with which a shell reports that it could not start a program.
-const (
-	StatusCannotRun = 126
-	StatusNotFound  = 127
+	"github.com/kernelc/kernelc/internal/base/shell"
 )
 
 // Exec replaces this process by the program that args name, and so returns only if that fails.
@@ -41,10 +34,7 @@ func Exec(ctx context.Context, settings config.Settings, args []string) (status 
 		}
 		err = become(env.cached(path), args, env.List)
 	}
-	status = StatusCannotRun
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		status = StatusNotFound
-	}
+	status = shell.Status(err)
 	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
 		err = cause // the outer errors only repeat the name
 	}
@@ -66,11 +56,7 @@ func Prepare(ctx context.Context, settings config.Settings) (*Environment, []err
 func become(path string, args, env []string) error {
 	runtime.LockOSThread() // the mask of signals is a thread's own
 	restoreSignals()
-	err := syscall.Exec(path, args, env)
-	if errors.Is(err, syscall.ENOEXEC) { // a script without #!, which a shell would run
-		err = syscall.Exec("/bin/sh", append([]string{"sh", path}, args[1:]...), env)
-	}
-	return err
+	return shell.Exec(path, args, env)
 }
 
 // anchorSettings makes the relative paths among kernelc's variables absolute,

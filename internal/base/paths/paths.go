@@ -58,3 +58,9 @@ func Same(a, b string) bool {
 	second, _ := os.Stat(b)
 	return os.SameFile(first, second)
 }
+
+// IsExecutable reports whether a path leads to a regular file that somebody may run.
+func IsExecutable(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+}
