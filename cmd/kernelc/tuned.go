@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/term"
@@ -13,6 +14,7 @@ import (
 	"github.com/kernelc/kernelc/internal/app/tunereport"
 	"github.com/kernelc/kernelc/internal/base/atomicfile"
 	"github.com/kernelc/kernelc/internal/base/errs"
+	"github.com/kernelc/kernelc/internal/base/lists"
 	"github.com/kernelc/kernelc/internal/tuning/record"
 	"github.com/kernelc/kernelc/internal/tuning/search"
 	"github.com/kernelc/kernelc/launch"
@@ -80,14 +82,8 @@ func (s *session) describeTuned(ctx context.Context, t *tuning, a *search.Answer
 func (s *session) showTuned(ctx context.Context, results []tuned, page string, complete bool) error {
 	if s.job != nil {
 		// With --problem every rank answers, and those with one model alike.
-		seen := map[string]bool{}
-		lists := gather(ctx, s.job, results)
-		results = nil
-		for _, list := range lists {
-			if len(list) > 0 && !seen[list[0].Choice.Model] {
-				results, seen[list[0].Choice.Model] = append(results, list...), true
-			}
-		}
+		answers := slices.DeleteFunc(gather(ctx, s.job, results), func(list []tuned) bool { return len(list) == 0 })
+		results = slices.Concat(lists.Distinct(answers, func(list []tuned) string { return list[0].Choice.Model })...)
 	}
 	if len(results) == 0 {
 		return nil

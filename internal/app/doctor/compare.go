@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kernelc/kernelc/internal/base/lists"
 	"github.com/kernelc/kernelc/internal/nvidia/nvml"
 )
 
@@ -38,15 +39,12 @@ func (t *tally) join(separator string, format func(Value) string) string {
 
 // compare makes a job's report from what its ranks said.
 func compare(ranks []rank) *Report {
-	var nodes [][]rank
-	index := map[string]int{}
+	nodes := lists.Group(ranks, func(r rank) string { return r.Node })
 	var ofRanks, ofNodes []witness
+	for _, node := range nodes {
+		ofNodes = append(ofNodes, witness{node[0].Host, factsOf(node[0].Findings)})
+	}
 	for i, r := range ranks {
-		if _, known := index[r.Node]; !known {
-			index[r.Node], nodes = len(nodes), append(nodes, nil)
-			ofNodes = append(ofNodes, witness{r.Host, factsOf(r.Findings)})
-		}
-		nodes[index[r.Node]] = append(nodes[index[r.Node]], r)
 		ofRanks = append(ofRanks, witness{fmt.Sprint("rank ", i), r.Facts})
 	}
 	job := &Job{Ranks: len(ranks), Differences: append(differences(ofNodes), differences(ofRanks)...)}

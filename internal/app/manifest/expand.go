@@ -11,6 +11,7 @@ import (
 
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/app/document"
+	"github.com/kernelc/kernelc/internal/base/lists"
 	"github.com/kernelc/kernelc/internal/base/wire"
 )
 
@@ -49,13 +50,7 @@ func expand(kernels []kernel) ([]compiler.Request, error) {
 
 // Distinct removes the requests that repeat an earlier one, in place.
 func Distinct(requests []compiler.Request) []compiler.Request {
-	seen := make(map[uint64]bool, len(requests))
-	return slices.DeleteFunc(requests, func(req compiler.Request) bool {
-		id := fingerprint(req)
-		repeat := seen[id]
-		seen[id] = true
-		return repeat
-	})
+	return lists.Distinct(requests, fingerprint)
 }
 
 // budget counts what a manifest expands to.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/kernelc/kernelc/internal/base/lists"
 	"github.com/kernelc/kernelc/internal/tuning/record"
 )
 
@@ -34,15 +35,8 @@ func (r *Result) timed() []record.Trial {
 }
 
 // rejected returns the other trials, with a list for each status.
-func (r *Result) rejected() (lists [][]record.Trial) {
-	index := map[record.Status]int{}
-	for _, t := range r.Trials[len(r.timed()):] {
-		if _, known := index[t.Status]; !known {
-			index[t.Status], lists = len(lists), append(lists, nil)
-		}
-		lists[index[t.Status]] = append(lists[index[t.Status]], t)
-	}
-	return lists
+func (r *Result) rejected() [][]record.Trial {
+	return lists.Group(r.Trials[len(r.timed()):], func(t record.Trial) record.Status { return t.Status })
 }
 
 func (r *Result) summary() string {

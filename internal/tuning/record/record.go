@@ -32,6 +32,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/base/lists"
 	"github.com/kernelc/kernelc/internal/base/wire"
 )
 
@@ -273,12 +274,8 @@ func Merge(a, b *Record) *Record {
 		toolchain, space, setup wire.Digest
 		problem                 string
 	}
-	answered := map[question]bool{}
-	all = slices.DeleteFunc(all, func(ch Choice) bool {
-		q := question{ch.Target, ch.Toolchain, ch.Space, ch.Setup, ch.Problem.String()}
-		older := answered[q]
-		answered[q] = true
-		return older
+	all = lists.Distinct(all, func(ch Choice) question {
+		return question{ch.Target, ch.Toolchain, ch.Space, ch.Setup, ch.Problem.String()}
 	})
 	return &Record{Key: b.Key, Label: b.Label, Choices: all[:min(len(all), maxChoices)]}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kernelc/kernelc/cache"
+	"github.com/kernelc/kernelc/internal/base/lists"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/tuning/measure"
 	"github.com/kernelc/kernelc/internal/tuning/record"
@@ -169,15 +170,9 @@ func (l *ledger) complete(size int) bool {
 // rejections gives an example of each way in which variants failed.
 func (l *ledger) rejections() string {
 	var text strings.Builder
-	counts := map[record.Status]int{}
-	for _, t := range l.trials {
-		counts[t.Status]++
-	}
-	for _, t := range l.trials {
-		if n := counts[t.Status]; n > 0 {
-			fmt.Fprintf(&text, "\n  %d %s, such as %s: %s", n, t.Status, t.Variant, t.Reason)
-			delete(counts, t.Status)
-		}
+	for _, alike := range lists.Group(l.trials, func(t *record.Trial) record.Status { return t.Status }) {
+		t := alike[0]
+		fmt.Fprintf(&text, "\n  %d %s, such as %s: %s", len(alike), t.Status, t.Variant, t.Reason)
 	}
 	return text.String()
 }

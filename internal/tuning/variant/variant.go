@@ -3,6 +3,7 @@
 package variant
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"github.com/kernelc/kernelc/compiler"
 	"github.com/kernelc/kernelc/internal/base/expr"
 	"github.com/kernelc/kernelc/internal/base/kernelname"
+	"github.com/kernelc/kernelc/internal/base/lists"
 	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/tuning/record"
 	"github.com/kernelc/kernelc/internal/tuning/space"
@@ -163,12 +165,7 @@ func (s *Set) At(problem record.Problem) (*Space, error) {
 }
 
 func distinct(list []string) []string {
-	seen := make(map[string]bool, len(list))
-	return slices.DeleteFunc(slices.Clone(list), func(text string) bool {
-		repeat := seen[text]
-		seen[text] = true
-		return repeat
-	})
+	return lists.Distinct(slices.Clone(list), func(text string) string { return text })
 }
 
 // Variant returns the variant at a point.
@@ -219,9 +216,7 @@ func (s *Space) ValuesOf(v record.Variant) []expr.Value {
 // Complete returns a variant with what it leaves unsaid taken from the one at p.
 func (s *Space) Complete(partial record.Variant, p space.Point) record.Variant {
 	v := s.Variant(p)
-	if partial.Kernel != "" {
-		v.Kernel = partial.Kernel
-	}
+	v.Kernel = cmp.Or(partial.Kernel, v.Kernel)
 	v.Defines = slices.Concat(partial.Defines, v.Defines)
 	slices.SortStableFunc(v.Defines, byName)
 	v.Defines = slices.CompactFunc(v.Defines, func(a, b string) bool { return byName(a, b) == 0 })
