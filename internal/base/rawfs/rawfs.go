@@ -4,6 +4,7 @@ package rawfs
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"time"
 
@@ -34,9 +35,13 @@ func Real() *Calls {
 // OpenFile opens path without following a link or waiting for a FIFO's other
 // end. The umask alone decides the mode of a new file.
 func (s *Calls) OpenFile(path string, flags int) (int, error) {
+	return open(s.Open, path, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY)
+}
+
+// open repeats a call that a signal has interrupted.
+func open(call func(path string, flags int, mode uint32) (int, error), path string, flags int) (int, error) {
 	for {
-		fd, err := s.Open(path, flags|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY, 0o666)
-		if !errors.Is(err, unix.EINTR) {
+		if fd, err := call(path, flags|unix.O_CLOEXEC, 0o666); !errors.Is(err, unix.EINTR) {
 			return fd, PathError("open", path, err)
 		}
 	}
@@ -137,3 +142,26 @@ func PathError(op, path string, err error) error {
 
 // IsAbsent reports whether err says that a path leads nowhere.
 func IsAbsent(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) }
+
+// A Reader is the descriptor of a file that is open for reading.
+type Reader int
+
+// OpenToRead opens a file of the user's, and so follows links.
+func OpenToRead(path string, flags int) (Reader, error) {
+	fd, err := open(unix.Open, path, flags|unix.O_RDONLY)
+	return Reader(fd), err
+}
+
+func (r Reader) Read(p []byte) (int, error) {
+	for {
+		switch n, err := unix.Read(int(r), p); {
+		case n == 0 && len(p) > 0:
+			return 0, io.EOF
+		case !errors.Is(err, unix.EINTR):
+			return max(n, 0), err
+		}
+	}
+}
+
+// Close has no error to report, since nothing was written.
+func (r Reader) Close() { _ = unix.Close(int(r)) }
