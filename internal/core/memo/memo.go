@@ -60,17 +60,16 @@ const maxKeptSource = 4 << 10
 
 // A Place is where a request's shortcut goes. It stays the same whatever happens to
 // the request meanwhile. The zero value is for a request that can have none.
-type Place struct {
-	key            cache.Key
-	epoch          uint64
-	fields, source string
+type Place[A any] struct {
+	key    cache.Key
+	answer answer[A] // without its artifact
 }
 
 // Shortcut returns a copy of the artifact that was kept for a request, or else the place
 // for one. It goes by the request exactly as it was given, and so needs no normalising.
-func (m *Memo[A]) Shortcut(req *plan.Request) (*A, Place) {
+func (m *Memo[A]) Shortcut(req *plan.Request) (*A, Place[A]) {
 	if req.File != "" || req.FS != nil || len(req.Include) > 0 || len(req.Source) > plan.MaxSourceSize || m.Off() {
-		return nil, Place{}
+		return nil, Place[A]{}
 	}
 	var buf [256]byte
 	fields, source := fieldsOf(req, buf[:0]), req.Source
@@ -80,16 +79,16 @@ func (m *Memo[A]) Shortcut(req *plan.Request) (*A, Place) {
 	}
 	key, epoch := shortcutKey(m.seed, fields, source), m.epoch()
 	if it, ok := m.Get(key); ok && it.With.epoch == epoch && it.With.fields == string(fields) && it.With.source == source {
-		return new(*it.With.artifact), Place{}
+		return new(*it.With.artifact), Place[A]{}
 	}
-	return nil, Place{key, epoch, string(fields), source}
+	return nil, Place[A]{key, answer[A]{epoch: epoch, fields: string(fields), source: source}}
 }
 
 // Keep puts the artifact that was made of e in its place.
-func (m *Memo[A]) Keep(at Place, e *entry.Entry, a A) {
-	if at.fields != "" {
-		kept := answer[A]{at.epoch, &a, at.fields, strings.Clone(at.source)}
-		m.Put(at.key, store.Item[answer[A]]{Entry: e, With: kept, Size: len(at.fields) + len(at.source)})
+func (m *Memo[A]) Keep(at Place[A], e *entry.Entry, a A) {
+	if kept := at.answer; kept.fields != "" {
+		kept.artifact, kept.source = &a, strings.Clone(kept.source)
+		m.Put(at.key, store.Item[answer[A]]{Entry: e, With: kept, Size: len(kept.fields) + len(kept.source)})
 	}
 }
 
