@@ -68,20 +68,18 @@ func hammer(ctx context.Context, url string, records []record, clients int, d ti
 	var (
 		replies atomic.Int64
 		running sync.WaitGroup
-		errs    = make(chan error, clients)
+		mu      sync.Mutex // guards failures
 	)
 	for range clients {
 		running.Go(func() {
 			if err := fetchUntilDone(ctx, strings.TrimPrefix(url, "http://"), records, &replies); err != nil {
-				errs <- fmt.Errorf("%s: %w", url, err)
+				mu.Lock()
+				defer mu.Unlock()
+				failures = append(failures, fmt.Errorf("%s: %w", url, err))
 			}
 		})
 	}
 	running.Wait()
-	close(errs)
-	for err := range errs {
-		failures = append(failures, err)
-	}
 	return float64(replies.Load()) / time.Since(start).Seconds(), failures
 }
 

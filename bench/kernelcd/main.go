@@ -7,6 +7,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -104,12 +105,12 @@ func compare(ctx context.Context, subject, peer contender, target float64) error
 	fmt.Printf("%d entries of 2 to 10 KiB, %d clients, %d cores shared with the clients, median of %d turns of %v\n",
 		*entries, *clients, runtime.NumCPU(), *rounds, *duration)
 	fmt.Printf("%-9s %7.0f GET/s  %d errors  %d MiB besides mapped files (target: under %d)\n",
-		ours.name, quantile(ours.rates, 0.5), ours.errors, memory>>20, targetMemory>>20)
-	fmt.Printf("%-9s %7.0f GET/s  %d errors\n", theirs.name, quantile(theirs.rates, 0.5), theirs.errors)
+		ours.name, quantile(ours.rates, 0.5), len(ours.failures), memory>>20, targetMemory>>20)
+	fmt.Printf("%-9s %7.0f GET/s  %d errors\n", theirs.name, quantile(theirs.rates, 0.5), len(theirs.failures))
 	fmt.Printf("ratio     %7.2f (target: at least %.2f), and from %.2f to %.2f in half of the rounds\n",
 		ratio, target, quantile(ratios, 0.25), quantile(ratios, 0.75))
-	if ours.errors+theirs.errors > 0 || memory == 0 || memory >= targetMemory || ratio < target {
-		return errors.Join(errors.New("a target was missed"), ours.first, theirs.first)
+	if len(ours.failures)+len(theirs.failures) > 0 || memory == 0 || memory >= targetMemory || ratio < target {
+		return errors.Join(errors.New("a target was missed"), cmp.Or(ours.failures...), cmp.Or(theirs.failures...))
 	}
 	return nil
 }
@@ -117,17 +118,13 @@ func compare(ctx context.Context, subject, peer contender, target float64) error
 // A tally sums up one server's turns.
 type tally struct {
 	contender
-	rates  []float64
-	errors int
-	first  error
+	rates    []float64
+	failures []error
 }
 
 func (t *tally) add(rate float64, failures []error) {
 	t.rates = append(t.rates, rate)
-	t.errors += len(failures)
-	if t.first == nil && len(failures) > 0 {
-		t.first = failures[0]
-	}
+	t.failures = append(t.failures, failures...)
 }
 
 func quantile(values []float64, q float64) float64 {

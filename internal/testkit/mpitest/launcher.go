@@ -87,8 +87,8 @@ func identify(path string) string {
 // workstation needs only one.
 func Launchers(t testing.TB) []Launcher {
 	t.Helper()
-	if l, ok := ownLauncher(); ok {
-		return []Launcher{l}
+	if p, ok := ownParent(); ok {
+		return []Launcher{p.Launcher}
 	}
 	if os.Getenv("CI") != "" {
 		for _, name := range []string{"openmpi4", "openmpi5", "mpich4", "mpich5", "abi", "intelmpi", "mvapich"} {
@@ -110,8 +110,8 @@ func Default(t testing.TB) Launcher {
 // Named returns the launcher with the given [Launcher.Name].
 func Named(t testing.TB, name string) Launcher {
 	t.Helper()
-	if l, ok := ownLauncher(); ok && l.Name == name {
-		return l
+	if p, ok := ownParent(); ok && p.Launcher.Name == name {
+		return p.Launcher
 	}
 	for _, l := range installed() {
 		if l.Name == name {

@@ -34,11 +34,6 @@ var ownParent = sync.OnceValues(func() (p parent, ok bool) {
 	return p, json.Unmarshal([]byte(os.Getenv(parentVariable)), &p) == nil
 })
 
-func ownLauncher() (Launcher, bool) {
-	p, ok := ownParent()
-	return p.Launcher, ok
-}
-
 // InRank reports whether this process is a rank started by [Launcher.Test] or
 // [Launcher.Spawn]. Set-up that must happen only once is guarded by it.
 func InRank() bool {
