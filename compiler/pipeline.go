@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/build"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/core/explain"
@@ -236,6 +237,8 @@ func (p *pipeline) build(ctx context.Context, q *build.Query, miss entry.Reason,
 		second = p.store.FindSecond(ctx, w, tiers)
 		return second.Entry
 	}
+	kin := q.Kin()
+	o.Novel = kin != wire.Digest{} && !p.store.HasAlias(ctx, kin)
 	r, err := p.builder.Build(ctx, q, o)
 	if errors.Is(err, toolchain.ErrReplaced) || err != nil && ctx.Err() != nil {
 		return store.Result{}, err
@@ -248,6 +251,9 @@ func (p *pipeline) build(ctx context.Context, q *build.Query, miss entry.Reason,
 	tooLarge := store.Publish(ctx, cmp.Or(r.Standalone, r.Entry), append([]*store.Tier{p.store.Memory}, tiers...)...)
 	if r.NotStored != "" && r.Standalone == nil {
 		p.warnNotStored(ctx, q, r)
+	}
+	if o.Novel && len(r.Aliases) > 0 {
+		r.Aliases = append(r.Aliases, kin)
 	}
 	for _, second := range r.Aliases {
 		p.store.Alias(ctx, second, cmp.Or(r.Standalone, r.Entry))

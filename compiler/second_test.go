@@ -1,6 +1,7 @@
 package compiler_test
 
 import (
+	"fmt"
 	"os"
 	"testing"
 
@@ -48,6 +49,27 @@ func TestWhatThePreprocessorDropsCostsNoCompile(t *testing.T) {
 	}
 	w.req.Options = append(w.req.Options, "--threads", "4")
 	w.hitsAtOnce(1)
+}
+
+func TestBehindAWrapperOnlyANewSourceIsCompiledBeforeItsPreprocessorEnds(t *testing.T) {
+	t.Parallel()
+	cfg, compiles := newConfig(t), testenv.WriteFile(t, t.TempDir()+"/compiles", "")
+	cfg.NVCC = testenv.WriteScript(t, t.TempDir()+"/nvcc", fmt.Sprintf(`case $* in
+-ptx*) echo >>%[1]q;;
+-E*-dI*) for i in $(seq 600); do [ -s %[1]q ] && break; sleep 0.1; done; [ -s %[1]q ] || echo late >>%[1]q;;
+esac
+exec %[2]q "$@"`, compiles, testenv.NVCC(t)))
+	w := newWorld(t, cfg, compiler.NVCC, "#include <a.h>")
+	w.define("a/a.h", 1)
+	assert.Equal(t, compiler.Compiled, w.compile().Origin)
+	w.hitsAtOnce(1)
+	w.write("a/a.h", "// a comment\n#define V 1")
+	w.hitsAfterPreprocessing(1)
+	w.req.Defines = append(w.req.Defines, "UNUSED")
+	w.hitsAfterPreprocessing(1)
+	log, err := os.ReadFile(compiles)
+	require.NoError(t, err)
+	assert.Equal(t, "\n", string(log))
 }
 
 func TestAHostFlagThatIsNotTrackedIsJudgedByThePreprocessorEachTime(t *testing.T) {

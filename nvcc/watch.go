@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -89,6 +90,19 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 		return nil, err
 	}
 	defer watcher.close()
+	ctx, cancel := context.WithCancel(ctx)
+	f := follower{pattern: w.path(keptTexts)}
+	compile := sync.OnceValues(func() (out *cuda.Output, err error) {
+		f.during(func() { out, err = t.whole(ctx, w) })
+		return out, err
+	})
+	var eager sync.WaitGroup
+	defer eager.Wait()
+	defer cancel()
+	if pause.Unlikely {
+		eager.Go(func() { _, _ = compile() })
+	}
+
 	// What the later stages are told shows in a dry run. It is one of -c, so that
 	// nothing which counts compiles takes it for one.
 	dryrun := preprocess
@@ -102,7 +116,10 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 	}
 	planned := parsePlan(plan.output)
 	if s == nil || !planned.complete() || !slices.Equal(planned.location(), t.Location) {
-		return t.unpaused(ctx, w, pause)
+		if err := pause.unmet(nil); err != nil {
+			return nil, err
+		}
+		return compile()
 	}
 
 	later := slices.Concat(planned.settings(roleCICC), planned.settings(rolePtxas), w.job.Archs, []string{string(w.job.Format)})
@@ -114,9 +131,8 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 	if stop, err := t.ask(ctx, pause, watcher, *s, later); stop || err != nil {
 		return s.Output, err
 	}
-	var out *cuda.Output
-	f := follower{pattern: w.path(keptTexts)}
-	if f.during(func() { out, err = t.whole(ctx, w) }); err == nil && s.matches(f.all()) {
+	out, err := compile()
+	if err == nil && s.matches(f.all()) {
 		addSeen(out, s.Output)
 	}
 	return out, err

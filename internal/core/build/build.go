@@ -82,7 +82,7 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 		defer c.early.Close()
 	}
 	defer c.background.Wait()
-	task := toolchain.Task{Job: q.Job, Units: q.Units, InBatch: o.InBatch}
+	task := toolchain.Task{Job: q.Job, Units: q.Units, InBatch: o.InBatch, Novel: o.Novel}
 	task.Job.CPUs = o.Limiter.cpus
 	if before.Untracked == "" { // a pipe can be read only once
 		task.Lookup = c.lookup

@@ -21,4 +21,6 @@ type Options struct {
 	NearOnly, MissedNear bool
 	// NodeOnly keeps away from the tiers that nodes share. FetchOnly makes a miss an error.
 	NodeOnly, FetchOnly bool
+	// Novel says that Reuse will hardly find one, since the node has compiled nothing of the same Query.Kin.
+	Novel bool
 }

@@ -48,6 +48,18 @@ func newSecondKeys(q *Query, seen *cuda.Output, key, exact [32]byte) *secondKeys
 	return k
 }
 
+// Kin is the same for all queries that could have the same second key. It is zero
+// where there is no such key, or where other nodes' entries are found by it.
+func (q *Query) Kin() wire.Digest {
+	if !q.Toolchain.Pauses || q.unlisted() != "" {
+		return wire.Digest{}
+	}
+	w := wire.Labelled("kin")
+	w.Digest(q.Toolchain.ID())
+	w.String(path.Base(q.Job.Name))
+	return w.Sum()
+}
+
 // content stands for the text that the compiler would quote under a name.
 func (k *secondKeys) content(name string) wire.Digest {
 	job := &k.q.Job

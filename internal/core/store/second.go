@@ -51,3 +51,9 @@ func (s *Store) FindSecond(ctx context.Context, w *entry.Want, tiers []*Tier) Re
 	}
 	return s.Find(ctx, w, tiers...)
 }
+
+// HasAlias reports whether Alias has been called with a key on this node, as far as it remembers.
+func (s *Store) HasAlias(ctx context.Context, second wire.Digest) bool {
+	_, err := s.Notes().Get(ctx, aliasKey(second))
+	return err == nil
+}
