@@ -122,8 +122,22 @@ func (l *lab) cub() family {
 
 func cubBatches(ctx context.Context, l *lab) { l.heavyVariants(ctx, l.cub()) }
 
+// tileSource spends its time in CuTe's headers, as the CUB kernel does in CUB's.
+const tileSource = `#include <cute/tensor.hpp>
+extern "C" __global__ void scale(int rows, int cols, float* data) {
+    using namespace cute;
+    auto matrix = make_tensor(make_gmem_ptr(data), make_shape(rows, cols), make_stride(cols, _1{}));
+    auto tile = local_tile(matrix, Shape<_8, _32>{}, make_coord(blockIdx.x, blockIdx.y));
+    tile(threadIdx.y, threadIdx.x) *= FACTOR;
+}
+`
+
 func cuteBatches(ctx context.Context, l *lab) {
-	f := l.fromTestdata("CuTe", "transpose_cute.cu", "make_gmem_ptr(in)", "make_gmem_ptr(in + FACTOR)")
+	l.heavyVariants(ctx, family{"CuTe", tileSource, filepath.Join(l.root, ".tools/cutlass/include")})
+}
+
+func transposeBatches(ctx context.Context, l *lab) {
+	f := l.fromTestdata("CuTe transpose", "transpose_cute.cu", "make_gmem_ptr(in)", "make_gmem_ptr(in + FACTOR)")
 	f.include = filepath.Join(l.root, ".tools/cutlass/include")
 	l.heavyVariants(ctx, f)
 }

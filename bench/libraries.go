@@ -104,6 +104,16 @@ func (p *project) afterEdit(ctx context.Context, number *int, nvcc string, did f
 	}
 }
 
+// renamed is a trial after the source has got a name that the cache has never seen.
+func (p *project) renamed(then trial) trial {
+	return func() time.Duration {
+		was := p.source
+		p.source = fmt.Sprintf("%s/k%d.cu", filepath.Dir(was), p.scale)
+		check(os.Rename(was, p.source))
+		return then()
+	}
+}
+
 func libraryMisses(ctx context.Context, l *lab) {
 	wrapper := l.path("nvcc")
 	check(os.WriteFile(wrapper, fmt.Appendf(nil, "#!/bin/sh\nexec %q \"$@\"\n", l.nvcc), 0o755))
@@ -112,8 +122,8 @@ func libraryMisses(ctx context.Context, l *lab) {
 		check(fmt.Errorf("there is no library %q", l.library))
 	}
 	for _, lib := range chosen {
-		p, behind, commented := l.newProject(lib), l.newProject(lib), l.newProject(lib)
-		behind.cache, commented.cache = p.cache, p.cache
+		p, novel, behind, commented := l.newProject(lib), l.newProject(lib), l.newProject(lib), l.newProject(lib)
+		novel.cache, behind.cache, commented.cache = p.cache, p.cache, p.cache
 		plain := func() time.Duration {
 			elapsed, _ := l.cost(ctx, nil, append([]string{l.nvcc}, nvccArgs(p.source, p.include...)...)...)
 			return elapsed
@@ -124,11 +134,12 @@ func libraryMisses(ctx context.Context, l *lab) {
 		behind.scale, commented.scale = 1000, 1 // so that none finds the entry of another
 		commented.afterEdit(ctx, &commented.comments, l.nvcc, compiled)()
 		rounds := l.rounds(max(*longRounds, int(10*time.Second/plain()))) // the short compiles are the noisy ones
-		medians := raceInPairs(rounds, p.afterEdit(ctx, &p.scale, l.nvcc, compiled), behind.afterEdit(ctx, &behind.scale, wrapper, compiled),
-			commented.afterEdit(ctx, &commented.comments, l.nvcc, preprocessed), plain)
+		medians := raceInPairs(rounds, p.afterEdit(ctx, &p.scale, l.nvcc, compiled), novel.renamed(novel.afterEdit(ctx, &novel.scale, wrapper, compiled)),
+			behind.afterEdit(ctx, &behind.scale, wrapper, compiled), commented.afterEdit(ctx, &commented.comments, l.nvcc, preprocessed), plain)
 		const slack = 100 * time.Millisecond
-		l.add(row{"A miss on " + lib.name, "plain nvcc", medians[0], medians[3], target{factor: 1.1, slack: slack}},
-			row{"The same behind a wrapper", "plain nvcc", medians[1], medians[3], target{factor: 1.35, slack: slack}},
-			row{"The same after an edit to a comment", "plain nvcc", medians[2], medians[3], atMost(0.45)})
+		l.add(row{"A miss on " + lib.name, "plain nvcc", medians[0], medians[4], target{factor: 1.1, slack: slack}},
+			row{"A new source behind a wrapper", "plain nvcc", medians[1], medians[4], target{factor: 1.35, slack: slack}},
+			row{"An edited source behind a wrapper", "plain nvcc", medians[2], medians[4], target{}},
+			row{"An edit to a comment", "plain nvcc", medians[3], medians[4], atMost(0.45)})
 	}
 }

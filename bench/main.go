@@ -40,6 +40,7 @@ func benchmarks() []benchmark {
 		{"variants", "small variants with NVRTC on all cores, against nvcc under xargs", smallVariants},
 		{"cub-batch", "the same for CUB variants that differ in a define", cubBatches},
 		{"cute-batch", "the same for CuTe", cuteBatches},
+		{"transpose", "the same for a CuTe kernel that instantiates many templates", transposeBatches},
 		{"unrelated", "the same for heavy kernels that share no header prefix", unrelatedKernels},
 		{"two-cores", "CUB variants on two cores, against nvcc under xargs", onTwoCores},
 		{"cub", "CUB variants with NVRTC in the calling process, against plain nvcc", cubVariants},
