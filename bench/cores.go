@@ -122,7 +122,7 @@ func (l *lab) cub() family {
 
 func cubBatches(ctx context.Context, l *lab) { l.heavyVariants(ctx, l.cub()) }
 
-// tileSource spends its time in CuTe's headers, as the CUB kernel does in CUB's.
+// tileSource instantiates few of CuTe's templates.
 const tileSource = `#include <cute/tensor.hpp>
 extern "C" __global__ void scale(int rows, int cols, float* data) {
     using namespace cute;
@@ -132,13 +132,15 @@ extern "C" __global__ void scale(int rows, int cols, float* data) {
 }
 `
 
+func (l *lab) cutlass() string { return filepath.Join(l.root, ".tools/cutlass/include") }
+
 func cuteBatches(ctx context.Context, l *lab) {
-	l.heavyVariants(ctx, family{"CuTe", tileSource, filepath.Join(l.root, ".tools/cutlass/include")})
+	l.heavyVariants(ctx, family{"CuTe", tileSource, l.cutlass()})
 }
 
 func transposeBatches(ctx context.Context, l *lab) {
 	f := l.fromTestdata("CuTe transpose", "transpose_cute.cu", "make_gmem_ptr(in)", "make_gmem_ptr(in + FACTOR)")
-	f.include = filepath.Join(l.root, ".tools/cutlass/include")
+	f.include = l.cutlass()
 	l.heavyVariants(ctx, f)
 }
 

@@ -137,9 +137,10 @@ func libraryMisses(ctx context.Context, l *lab) {
 		medians := raceInPairs(rounds, p.afterEdit(ctx, &p.scale, l.nvcc, compiled), novel.renamed(novel.afterEdit(ctx, &novel.scale, wrapper, compiled)),
 			behind.afterEdit(ctx, &behind.scale, wrapper, compiled), commented.afterEdit(ctx, &commented.comments, l.nvcc, preprocessed), plain)
 		const slack = 100 * time.Millisecond
+		wrapped := target{factor: 1.35, slack: slack}
 		l.add(row{"A miss on " + lib.name, "plain nvcc", medians[0], medians[4], target{factor: 1.1, slack: slack}},
-			row{"A new source behind a wrapper", "plain nvcc", medians[1], medians[4], target{factor: 1.35, slack: slack}},
-			row{"An edited source behind a wrapper", "plain nvcc", medians[2], medians[4], target{}},
+			row{"A new source behind a wrapper", "plain nvcc", medians[1], medians[4], wrapped},
+			row{"An edited source behind a wrapper", "plain nvcc", medians[2], medians[4], wrapped},
 			row{"An edit to a comment", "plain nvcc", medians[3], medians[4], atMost(0.45)})
 	}
 }
