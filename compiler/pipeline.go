@@ -237,8 +237,7 @@ func (p *pipeline) build(ctx context.Context, q *build.Query, miss entry.Reason,
 		second = p.store.FindSecond(ctx, w, tiers)
 		return second.Entry
 	}
-	kin := q.Kin()
-	o.Novel = kin != wire.Digest{} && !p.store.HasAlias(ctx, kin)
+	o.Aliased = func(key wire.Digest) bool { return p.store.HasAlias(ctx, key) }
 	r, err := p.builder.Build(ctx, q, o)
 	if errors.Is(err, toolchain.ErrReplaced) || err != nil && ctx.Err() != nil {
 		return store.Result{}, err
@@ -251,9 +250,6 @@ func (p *pipeline) build(ctx context.Context, q *build.Query, miss entry.Reason,
 	tooLarge := store.Publish(ctx, cmp.Or(r.Standalone, r.Entry), append([]*store.Tier{p.store.Memory}, tiers...)...)
 	if r.NotStored != "" && r.Standalone == nil {
 		p.warnNotStored(ctx, q, r)
-	}
-	if o.Novel && len(r.Aliases) > 0 {
-		r.Aliases = append(r.Aliases, kin)
 	}
 	for _, second := range r.Aliases {
 		p.store.Alias(ctx, second, cmp.Or(r.Standalone, r.Entry))

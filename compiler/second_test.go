@@ -51,7 +51,7 @@ func TestWhatThePreprocessorDropsCostsNoCompile(t *testing.T) {
 	w.hitsAtOnce(1)
 }
 
-func TestBehindAWrapperOnlyANewSourceIsCompiledBeforeItsPreprocessorEnds(t *testing.T) {
+func TestBehindAWrapperOnlyNewCodeIsCompiledBeforeItsPreprocessorEnds(t *testing.T) {
 	t.Parallel()
 	cfg, compiles := newConfig(t), testenv.WriteFile(t, t.TempDir()+"/compiles", "")
 	cfg.NVCC = testenv.WriteScript(t, t.TempDir()+"/nvcc", fmt.Sprintf(`case $* in
@@ -60,16 +60,31 @@ func TestBehindAWrapperOnlyANewSourceIsCompiledBeforeItsPreprocessorEnds(t *test
 esac
 exec %[2]q "$@"`, compiles, testenv.NVCC(t)))
 	w := newWorld(t, cfg, compiler.NVCC, "#include <a.h>")
-	w.define("a/a.h", 1)
-	assert.Equal(t, compiler.Compiled, w.compile().Origin)
-	w.hitsAtOnce(1)
-	w.write("a/a.h", "// a comment\n#define V 1")
-	w.hitsAfterPreprocessing(1)
-	w.req.Defines = append(w.req.Defines, "UNUSED")
-	w.hitsAfterPreprocessing(1)
-	log, err := os.ReadFile(compiles)
-	require.NoError(t, err)
-	assert.Equal(t, "\n", string(log))
+	oneEarlyCompile := func(do func()) {
+		t.Helper()
+		testenv.WriteFile(t, compiles, "")
+		do()
+		log, err := os.ReadFile(compiles)
+		require.NoError(t, err)
+		assert.Equal(t, "\n", string(log))
+	}
+	compile := func() { assert.Equal(t, compiler.Compiled, w.compile().Origin) }
+	oneEarlyCompile(func() {
+		w.define("a/a.h", 1)
+		compile()
+		w.hitsAtOnce(1)
+		w.write("a/a.h", "// a comment\n#define V 1\n#define WHEN __DATE__")
+		w.hitsAfterPreprocessing(1)
+		w.req.Defines = append(w.req.Defines, "UNUSED")
+		w.hitsAfterPreprocessing(1)
+		w.req.Options = append(w.req.Options, "-Xcompiler", "-Wall")
+		w.hitsAfterPreprocessing(1)
+	})
+	w.write("a/a.h", "#define V (W + 1)")
+	w.req.Defines = []string{"W=1"}
+	oneEarlyCompile(compile)
+	w.req.Defines = []string{"W=2"}
+	oneEarlyCompile(compile)
 }
 
 func TestAHostFlagThatIsNotTrackedIsJudgedByThePreprocessorEachTime(t *testing.T) {

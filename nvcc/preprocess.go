@@ -25,8 +25,9 @@ type Pause struct {
 	// for seen.Layout and the directories of the source and of the compile. exact
 	// covers those directories too. It equals key where the output records them.
 	Lookup func(seen *cuda.Output, key, exact [32]byte) (stop bool)
-	// Unlikely says that Lookup will hardly end the compile. Where nvcc has to run twice, both runs then begin at once.
-	Unlikely bool
+	// Unlikely, if set, is asked where nvcc has to run twice, and may run beside Lookup. If it says
+	// that Lookup will hardly end the compile, the second run does not wait for the first.
+	Unlikely func() bool
 	// Required makes a job that cannot be paused fail with errors.ErrUnsupported.
 	Required bool
 }

@@ -99,9 +99,11 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 	var eager sync.WaitGroup
 	defer eager.Wait()
 	defer cancel()
-	if pause.Unlikely {
-		eager.Go(func() { _, _ = compile() })
-	}
+	eager.Go(func() {
+		if pause.Unlikely != nil && pause.Unlikely() {
+			_, _ = compile()
+		}
+	})
 
 	// What the later stages are told shows in a dry run. It is one of -c, so that
 	// nothing which counts compiles takes it for one.
@@ -122,12 +124,7 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 		return compile()
 	}
 
-	later := slices.Concat(planned.settings(roleCICC), planned.settings(rolePtxas), w.job.Archs, []string{string(w.job.Format)})
-	for _, o := range w.options {
-		if o.Name != "compiler-options" && o.Name != "threads" && preprocessorFlag(o.Name) == "" {
-			later = append(later, o.Words...)
-		}
-	}
+	later := slices.Concat(planned.settings(roleCICC), planned.settings(rolePtxas), w.job.Archs, []string{string(w.job.Format)}, w.options.PastPreprocessor().Words())
 	if stop, err := t.ask(ctx, pause, watcher, *s, later); stop || err != nil {
 		return s.Output, err
 	}

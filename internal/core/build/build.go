@@ -45,7 +45,7 @@ type Result struct {
 	// Entry is for the caller. If it is marked as not stored, Why has the details.
 	*entry.Entry
 	Why string
-	// Aliases are the second keys that should lead to it. If the entry cannot be filed
+	// Aliases are the second keys that should lead to it, and what foretells them. If the entry cannot be filed
 	// under its request but can under a second key, Standalone is the form to file.
 	Aliases    []wire.Digest
 	Standalone *entry.Entry
@@ -82,10 +82,17 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 		defer c.early.Close()
 	}
 	defer c.background.Wait()
-	task := toolchain.Task{Job: q.Job, Units: q.Units, InBatch: o.InBatch, Novel: o.Novel}
+	task := toolchain.Task{Job: q.Job, Units: q.Units, InBatch: o.InBatch}
 	task.Job.CPUs = o.Limiter.cpus
 	if before.Untracked == "" { // a pipe can be read only once
 		task.Lookup = c.lookup
+	}
+	var kin []wire.Digest
+	if o.Aliased != nil && q.unlisted() == "" { // or else other nodes' entries are found by the second key too
+		task.Unlikely = func() bool {
+			kin = append(kin, q.kin(before))
+			return !o.Aliased(kin[0])
+		}
 	}
 	start := time.Now()
 	out, err := b.run(ctx, q, task)
@@ -128,6 +135,9 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 	}
 	if reason != "" {
 		r.MarkNotStored(reason)
+	}
+	if len(r.Aliases) > 0 {
+		r.Aliases = append(r.Aliases, kin...)
 	}
 	return r, err
 }

@@ -1,6 +1,7 @@
 package build
 
 import (
+	"github.com/kernelc/kernelc/internal/base/wire"
 	"github.com/kernelc/kernelc/internal/core/entry"
 	"github.com/kernelc/kernelc/internal/source/inputs"
 )
@@ -12,6 +13,8 @@ type Options struct {
 	InBatch bool
 	// Reuse, if set, looks for an entry by a second key, which is the Want's Request.
 	Reuse func(*entry.Want) *entry.Entry
+	// Aliased reports whether a key was among the Aliases of an earlier Result. It is set if Reuse is.
+	Aliased func(wire.Digest) bool
 	// Survey, if set, is one that the caller has just made, and saves Build making its own.
 	Survey *inputs.Scan
 	// Fill copies a hit to the tiers behind the one that had it.
@@ -21,6 +24,4 @@ type Options struct {
 	NearOnly, MissedNear bool
 	// NodeOnly keeps away from the tiers that nodes share. FetchOnly makes a miss an error.
 	NodeOnly, FetchOnly bool
-	// Novel says that Reuse will hardly find one, since the node has compiled nothing of the same Query.Kin.
-	Novel bool
 }

@@ -48,15 +48,12 @@ func newSecondKeys(q *Query, seen *cuda.Output, key, exact [32]byte) *secondKeys
 	return k
 }
 
-// Kin is the same for all queries that could have the same second key. It is zero
-// where there is no such key, or where other nodes' entries are found by it.
-func (q *Query) Kin() wire.Digest {
-	if !q.Toolchain.Pauses || q.unlisted() != "" {
-		return wire.Digest{}
-	}
-	w := wire.Labelled("kin")
+// kin is mostly the same for queries that have the same second key, and mostly differs for others.
+func (q *Query) kin(survey *inputs.Scan) wire.Digest {
+	w := wire.Labelled("kin 2")
 	w.Digest(q.Toolchain.ID())
-	w.String(path.Base(q.Job.Name))
+	w.Strings(slices.Concat(q.Options.PastPreprocessor().Words(), q.Job.Archs, q.Job.Names, []string{path.Base(q.Job.Name), string(q.Job.Format)}))
+	w.Uint(survey.Gist(&q.Job))
 	return w.Sum()
 }
 

@@ -75,8 +75,8 @@ type Task struct {
 	// Lookup may end the task after the preprocessor. Only a toolchain
 	// that Pauses calls it, and not for every job.
 	Lookup Lookup
-	// Novel says that Lookup will hardly end it.
-	Novel bool
+	// Unlikely is as in an nvcc.Pause.
+	Unlikely func() bool
 	// OnlyLookup makes a task that Lookup is not called for fail, and not compile.
 	OnlyLookup bool
 }

@@ -266,6 +266,12 @@ func (l List) Only(names ...string) List {
 	return slices.DeleteFunc(slices.Clone(l), func(o Option) bool { return !slices.Contains(names, o.Name) })
 }
 
+// PastPreprocessor returns the options that can change more of the device's code than its preprocessed text.
+func (l List) PastPreprocessor() List {
+	spent := []string{"include-path", "system-include", "pre-include", "define-macro", "undefine-macro", "compiler-options", "threads"}
+	return slices.DeleteFunc(slices.Clone(l), func(o Option) bool { return slices.Contains(spent, o.Name) })
+}
+
 // With returns the list with one more option, given by its long name.
 func (l List) With(name, value string) List {
 	return append(slices.Clip(l), Option{Name: name, Value: value, Words: []string{"--" + name, value}})

@@ -232,6 +232,23 @@ func (s *Scan) Headers() []Header {
 	return headers
 }
 
+// Gist returns the cpp.Gist of a job's own texts and the Headers.
+func (s *Scan) Gist(job *cuda.Job) uint64 {
+	var g cpp.Gist
+	g.AddDefines(job.Defines)
+	g.Add(job.Source)
+	for _, name := range slices.Sorted(maps.Keys(job.Headers)) {
+		g.Add(job.Headers[name])
+	}
+	for _, h := range s.Headers() {
+		if path := s.user.abs(h.Path); g.Fits(int(s.snapshot.files[path].Stamp.Size)) {
+			_, text, _ := s.snapshot.tracker.read(path, nil, true) // the compiler will meet any error too
+			g.Add(text)
+		}
+	}
+	return g.Sum()
+}
+
 // AddQuoted adds the files from which the compiler may have quoted a line, as it
 // named them. Most were included, but a #line can name any file.
 func (s *Scan) AddQuoted(names []string) {

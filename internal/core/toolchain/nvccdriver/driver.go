@@ -177,7 +177,7 @@ func (t *tool) Describe() (version string, archs []string, err error) {
 }
 
 func (t *tool) Run(ctx context.Context, task toolchain.Task) (*cuda.Output, error) {
-	out, err := t.found.CompileUnless(ctx, t.driver.env, task.Job, nvcc.Pause{Lookup: task.Lookup, Unlikely: task.Novel, Required: task.OnlyLookup})
+	out, err := t.found.CompileUnless(ctx, t.driver.env, task.Job, nvcc.Pause{Lookup: task.Lookup, Unlikely: task.Unlikely, Required: task.OnlyLookup})
 	if errors.Is(err, nvcc.ErrSwitched) {
 		return nil, toolchain.ErrReplaced
 	}
