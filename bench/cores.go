@@ -122,20 +122,24 @@ func (l *lab) cub() family {
 
 func cubBatches(ctx context.Context, l *lab) { l.heavyVariants(ctx, l.cub()) }
 
-// tileSource instantiates few of CuTe's templates.
-const tileSource = `#include <cute/tensor.hpp>
+// cuteSource is a kernel whose last lines instantiate more or fewer of CuTe's templates.
+const cuteSource = `#include <cute/tensor.hpp>
 extern "C" __global__ void scale(int rows, int cols, float* data) {
     using namespace cute;
     auto matrix = make_tensor(make_gmem_ptr(data), make_shape(rows, cols), make_stride(cols, _1{}));
-    auto tile = local_tile(matrix, Shape<_8, _32>{}, make_coord(blockIdx.x, blockIdx.y));
-    tile(threadIdx.y, threadIdx.x) *= FACTOR;
+    %s *= FACTOR;
 }
 `
 
 func (l *lab) cutlass() string { return filepath.Join(l.root, ".tools/cutlass/include") }
 
 func cuteBatches(ctx context.Context, l *lab) {
-	l.heavyVariants(ctx, family{"CuTe", tileSource, l.cutlass()})
+	l.heavyVariants(ctx, family{"CuTe tensor", fmt.Sprintf(cuteSource, "matrix(blockIdx.x, threadIdx.x)"), l.cutlass()})
+}
+
+func tileBatches(ctx context.Context, l *lab) {
+	const element = "local_tile(matrix, Shape<_8, _32>{}, make_coord(blockIdx.x, blockIdx.y))(threadIdx.y, threadIdx.x)"
+	l.heavyVariants(ctx, family{"CuTe tile", fmt.Sprintf(cuteSource, element), l.cutlass()})
 }
 
 func transposeBatches(ctx context.Context, l *lab) {

@@ -65,6 +65,9 @@ typedef int UNIQUE;
 var directories = regexp.MustCompile(`\S*/`)
 
 func wander(t *testing.T, cfg compiler.Config, backend compiler.Backend, seed uint64, steps int) {
+	if backend == compiler.NVCC && seed%3 == 0 { // behind a wrapper, nvcc runs twice, and often at once
+		cfg.NVCC = testenv.WriteScript(t, t.TempDir()+"/nvcc", fmt.Sprintf(`exec %q "$@"`, testenv.NVCC(t)))
+	}
 	w := &wanderer{world: newWorld(t, cfg, backend, randomPrologue), rand: rand.New(rand.NewPCG(seed, 0))}
 	w.req.Defines = []string{noRuntime} // so that the time goes into more steps
 	var many strings.Builder
