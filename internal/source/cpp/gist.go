@@ -7,21 +7,22 @@ import (
 )
 
 // A Gist sums up some texts without their comments, their blanks and the macros
-// that none of them uses. If it has changed, their preprocessed text probably has too.
+// that their code cannot come to use. If it has changed, their preprocessed text probably has too.
 // It is a guess, and may decide only how work is scheduled. The zero Gist is ready to use.
 type Gist struct {
-	lines []gistLine
-	used  wordSet
-	size  int
+	size   int
+	code   uint64  // sums up the lines that are no #define
+	used   wordSet // has their words
+	macros []gistMacro
+}
+
+type gistMacro struct {
+	definition
+	sum uint64 // of the line, and of the code before it
 }
 
 // maxGist bounds the text, and so the time, that a Gist takes.
 const maxGist = 8 << 20
-
-type gistLine struct {
-	defines string // the name of a macro, if this is a #define
-	sum     uint64
-}
 
 // AddDefines adds the NAME[=VALUE] arguments of -D options.
 func (g *Gist) AddDefines(defs []string) {
@@ -50,25 +51,40 @@ func (g *Gist) Add(text []byte) {
 }
 
 func (g *Gist) addLine(text string) {
-	var line gistLine
 	dense := strings.Join(strings.Fields(text), "")
-	if line.sum = xxhash.Sum64String(dense); strings.HasPrefix(dense, "#define") {
-		_, text, _ = strings.Cut(text, "define")
-		text = strings.TrimSpace(text)
-		line.defines = text[:wordEnd(text, 0)]
+	sum := mix(g.code, xxhash.Sum64String(dense))
+	if !strings.HasPrefix(dense, "#define") {
+		g.code = sum
+		for word := range words(text) {
+			g.used.addHash(useKey(word))
+		}
+		return
 	}
-	for word := range words(text[len(line.defines):]) {
-		g.used.addHash(useKey(word))
-	}
-	g.lines = append(g.lines, line)
+	_, text, _ = strings.Cut(text, "define")
+	text = strings.TrimSpace(text)
+	n := wordEnd(text, 0)
+	g.macros = append(g.macros, gistMacro{definition{name: text[:n], rest: text[n:]}, sum})
 }
 
+func mix(sum, next uint64) uint64 { return (sum ^ next) * 1099511628211 } // FNV's prime
+
 // Sum returns the gist of all that was added.
-func (g *Gist) Sum() (sum uint64) {
-	const prime = 1099511628211
-	for _, line := range g.lines {
-		if line.defines == "" || g.used.has(line.defines) {
-			sum = (sum ^ line.sum) * prime
+func (g *Gist) Sum() uint64 {
+	var live []gistMacro
+	unused := map[string][]gistMacro{}
+	for _, m := range g.macros {
+		if g.used.has(m.name) {
+			live = append(live, m)
+		} else {
+			unused[m.name] = append(unused[m.name], m)
+		}
+	}
+	sum := g.code
+	for ; len(live) > 0; live = live[1:] {
+		sum = mix(sum, live[0].sum)
+		for word := range words(live[0].rest) {
+			live = append(live, unused[word]...)
+			delete(unused, word)
 		}
 	}
 	return sum

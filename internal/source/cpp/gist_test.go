@@ -21,12 +21,14 @@ func TestAGistChangesWithTheCodeAlone(t *testing.T) {
 		"a comment in a macro": gist(strings.Replace(text, "1)", "\\\n 1) // one", 1)),
 		"other line ends":      gist(strings.ReplaceAll(text, "\n", "\r\n")),
 		"an unused macro":      gist(text + "  #  define C(x) __DATE__\n"),
+		"its use by another":   gist(text, "C=D", "D=C + A"),
 		"an unused define":     gist(text+"// C", "C=2"),
 	} {
 		assert.Equal(t, gist(text), other, name)
 	}
 	for name, other := range map[string]uint64{
 		"an operator":      gist(strings.Replace(text, "+", "-", 1)),
+		"a macro's macro":  gist(text, "B=2"),
 		"a string":         gist(strings.Replace(text, "//a", "//b", 1)),
 		"a define in use":  gist(text, "x=y"),
 		"the lines' order": gist("int x = A; const char *s = \"//a\";\n#define A (B + 1)\n"),

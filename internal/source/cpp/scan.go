@@ -15,6 +15,7 @@ type scanner struct {
 	text    []byte
 	splices []int // the offsets in text at which a line break was removed
 	pos     int
+	line    [2]int // the last answer of restOfLine
 
 	mode    mode
 	operand []byte // the current directive so far, each comment replaced by a blank
@@ -309,11 +310,15 @@ func (s *scanner) accept(prefix string) bool {
 
 func (s *scanner) acceptHash() bool { return s.accept("#") || s.accept("%:") }
 
+// restOfLine searches a long line once, however often it is asked.
 func (s *scanner) restOfLine(from int) []byte {
-	if n := bytes.IndexByte(s.text[from:], '\n'); n >= 0 {
-		return s.text[from : from+n]
+	if from < s.line[0] || from >= s.line[1] {
+		s.line = [2]int{from, len(s.text)}
+		if n := bytes.IndexByte(s.text[from:], '\n'); n >= 0 {
+			s.line[1] = from + n
+		}
 	}
-	return s.text[from:]
+	return s.text[from:s.line[1]]
 }
 
 func (s *scanner) splicesBefore(offset int) int {
