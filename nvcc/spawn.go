@@ -75,13 +75,13 @@ func (c command) run(ctx context.Context) (result, error) {
 		defer stdin.Close()
 		cmd.Stdin = stdin
 	}
-	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
+	cmd.Cancel = func() error { return spawn.KillTree(cmd.Process.Pid) }
 	cmd.WaitDelay = lateOutput
 	socket, err := spawn.Start(cmd, c.cpus)
 	if err == nil {
 		defer socket.Close()
-		_ = cmd.Wait()   // the status comes by the socket
-		_ = cmd.Cancel() // whatever it left running
+		_ = cmd.Wait()                                // the status comes by the socket
+		_ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL) // whatever it left running
 	}
 	if ctx.Err() != nil {
 		return result{}, context.Cause(ctx)

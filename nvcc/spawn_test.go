@@ -118,9 +118,9 @@ func TestChildrenRunOnTheJobsCPUs(t *testing.T) {
 
 // stalling returns a toolchain whose compile starts a stubborn grandchild, notes
 // its process ID in dir and waits.
-func stalling(t *testing.T, dir string) *Toolchain {
+func stalling(t *testing.T, dir string, prefix ...string) *Toolchain {
 	t.Helper()
-	return onCompile(t, `trap '' TERM; sleep 600 & echo $! >`+dir+`/new; mv `+dir+`/new `+dir+`/pid; wait`)
+	return onCompile(t, `trap '' TERM; `+strings.Join(prefix, " ")+` sh -c 'echo $$ >$0/new; mv $0/new $0/pid; exec sleep 600' `+dir+` & wait`)
 }
 
 func eventually(t *testing.T, condition func() bool) {
@@ -143,16 +143,18 @@ func killAndWatch(t *testing.T, dir string, kill func()) {
 
 func TestTheWholeTreeDiesWithTheContext(t *testing.T) {
 	t.Parallel()
-	dir := t.TempDir()
-	toolchain, job := stalling(t, dir), textJob(t, cuda.Cubin, saxpy)
-	ctx, cancel := context.WithCancel(t.Context())
-	done := make(chan error, 1)
-	go func() {
-		_, err := toolchain.Compile(ctx, environ("TMPDIR="+dir), job)
-		done <- err
-	}()
-	killAndWatch(t, dir, cancel)
-	assert.ErrorIs(t, <-done, context.Canceled)
+	for _, prefix := range []string{"", "timeout 600"} { // which makes a process group of its own
+		dir := t.TempDir()
+		toolchain, job := stalling(t, dir, prefix), textJob(t, cuda.Cubin, saxpy)
+		ctx, cancel := context.WithCancel(t.Context())
+		done := make(chan error, 1)
+		go func() {
+			_, err := toolchain.Compile(ctx, environ("TMPDIR="+dir), job)
+			done <- err
+		}()
+		killAndWatch(t, dir, cancel)
+		assert.ErrorIs(t, <-done, context.Canceled)
+	}
 }
 
 func TestTheWholeTreeDiesWithItsParent(t *testing.T) {
