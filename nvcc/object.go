@@ -30,10 +30,11 @@ func (a *arguments) addForObject(w *workspace, pairs [][2]string) error {
 }
 
 // registration stands in for the code that nvcc adds to register the kernels,
-// which has the only includes that the last stage carries out.
+// which has the only includes that the last stage carries out. host_runtime.h reads other files the second time.
 const registration = `#define __NV_CUBIN_HANDLE_STORAGE__ static
 #define __CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__
 #define __CUDA_ARCH__ 1
+#include <crt/host_runtime.h>
 #include <crt/host_runtime.h>
 #include <fatbinary_section.h>
 `

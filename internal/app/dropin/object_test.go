@@ -2,6 +2,7 @@ package dropin
 
 import (
 	"debug/elf"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -116,6 +117,9 @@ func TestAnObjectFollowsBothPassesHeadersAndTheHostsFlags(t *testing.T) {
 	differs("a host flag", "-Xcompiler", "-O2")
 	testenv.WriteFile(t, dir+"/inc/fatbinary_section.h", "#include_next <fatbinary_section.h>\nint added = 1;\n")
 	differs("a header of the last stage")
+	require.NoError(t, os.MkdirAll(dir+"/inc/crt", 0o755))
+	testenv.WriteFile(t, dir+"/inc/crt/func_macro.h", "#include_next <crt/func_macro.h>\n#ifndef MORE\n#define MORE\nint more = 1;\n#endif\n")
+	differs("one that it reaches late")
 }
 
 // Only the host compiler's code generator sees what -mtune=native means.
