@@ -87,6 +87,29 @@ exec %[2]q "$@"`, compiles, testenv.NVCC(t)))
 	oneEarlyCompile(compile)
 }
 
+func TestAFileThatGoesBetweenAWrappersTwoRunsKeepsTheResultFromBeingStored(t *testing.T) {
+	vanishing := func(name string) func(*world) {
+		return func(w *world) {
+			w.write(name, "enum { V = __builtin_LINE() };")
+			w.write("b/h.h", "\nenum { V = __builtin_LINE() };")
+			w.cfg.NVCC = testenv.WriteScript(w.t, w.t.TempDir()+"/nvcc", fmt.Sprintf(`case $* in
+*--dryrun*) ;;
+-ptx*) %[1]q "$@" && : >%[2]q; exit;;
+-E*-dI*) for i in $(seq 600); do [ -e %[2]q ] && break; sleep 0.1; done; rm -f %[3]q;;
+esac
+exec %[1]q "$@"`, testenv.NVCC(w.t), w.t.TempDir()+"/compiled", w.path(name)))
+			w.running = open(w.t, w.cfg)
+			assert.Equal(w.t, 1, storedValue(w.t, w.compile()))
+			assert.EqualValues(w.t, 1, w.running.Stats().NotStored[compiler.ReasonEdited])
+			w.misses(2)
+		}
+	}
+	playScenarios(t, []scenario{
+		{"Shadow", compiler.NVCC, "#define H <h.h>\n#include H", vanishing("a/h.h")},
+		{"Probe", compiler.NVCC, "#define H <x.h>\n#if __has_include(H)\n#define V 1\n#else\n#define V 2\n#endif", vanishing("a/x.h")},
+	})
+}
+
 func TestAHostFlagThatIsNotTrackedIsJudgedByThePreprocessorEachTime(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, newConfig(t), compiler.NVCC, "")

@@ -108,7 +108,8 @@ func (t *Toolchain) inStages(ctx context.Context, w *workspace, pause Pause) (*c
 	if err != nil {
 		return nil, err
 	}
-	if stop, err := t.ask(ctx, pause, w, sighting{seen, texts}, s.later); stop || err != nil {
+	saw := sighting{seen, texts}
+	if stop, err := t.ask(ctx, pause, w, saw, s.later); stop || err != nil {
 		return seen, err
 	}
 	for i, pass := range s.passes {
@@ -120,7 +121,7 @@ func (t *Toolchain) inStages(ctx context.Context, w *workspace, pause Pause) (*c
 		return nil, err
 	}
 	out, err := t.collect(w, w.log(log))
-	if err == nil {
+	if err == nil && saw.hasRead(w.job.Dir, out.Read) {
 		addSeen(out, seen)
 	}
 	return out, err

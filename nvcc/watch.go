@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kernelc/kernelc/cuda"
+	"github.com/kernelc/kernelc/internal/base/paths"
 	"github.com/kernelc/kernelc/internal/nvidia/cmdline"
 	"github.com/kernelc/kernelc/internal/nvidia/preprocessed"
 )
@@ -74,6 +75,21 @@ func (t *Toolchain) watch(ctx context.Context, w *workspace, c command) (_ *sigh
 	return s, nil
 }
 
+// hasRead reports whether all of some files were seen, under any spelling. One may have gone
+// between two runs, and an object's last stage may read more than what stands in for it.
+func (s *sighting) hasRead(dir string, files []string) bool {
+	if slices.Equal(s.Read, files) {
+		return true
+	}
+	seen := slices.Sorted(slices.Values(s.Read))
+	return !slices.ContainsFunc(files, func(file string) bool {
+		_, found := slices.BinarySearch(seen, file)
+		return !found && !slices.ContainsFunc(seen, func(other string) bool {
+			return filepath.Base(other) == filepath.Base(file) && paths.Same(paths.Join(dir, other), paths.Join(dir, file))
+		})
+	})
+}
+
 // matches reports whether a compile gave its later stages the very texts
 // that were seen. A wrapper may add options only to real compiles.
 func (s *sighting) matches(kept []*preprocessed.Text) bool {
@@ -129,7 +145,7 @@ func (t *Toolchain) twice(ctx context.Context, w *workspace, pause Pause) (*cuda
 		return s.Output, err
 	}
 	out, err := compile()
-	if err == nil && s.matches(f.all()) {
+	if err == nil && s.hasRead(w.job.Dir, out.Read) && s.matches(f.all()) {
 		addSeen(out, s.Output)
 	}
 	return out, err

@@ -117,6 +117,8 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 	// Without Includes, the compile did not go by what the preprocessor was seen to produce.
 	if c.keys != nil && out.Includes != nil {
 		r.Aliases = c.keys.of(r.Log) // which reads files, and so precedes the last look at them
+	} else if c.keys != nil {
+		after.DoubtAbsence(before)
 	}
 	var reason entry.Reason
 	c.background.Go(func() { reason, r.Why = whyNotStored(q, before, after, installed) })

@@ -173,6 +173,16 @@ func (s *Scan) Since(before *Scan) error {
 	return errors.Join(was.err, now.err)
 }
 
+// DoubtAbsence is for a compile whose preprocessor did not do the same twice. Since then fails
+// if a file that was looked for in vain may have been there at the time of an earlier scan.
+func (s *Scan) DoubtAbsence(before *Scan) {
+	for dir := range s.snapshot.missing {
+		if s.snapshot.stat(dir).ChangedSince(before.snapshot.taken) {
+			s.snapshot.fail(fmt.Errorf("%s: %w", dir, ErrEdited))
+		}
+	}
+}
+
 // Unchanged checks that all is still as the scan saw it. It must follow Observe.
 func (s *Scan) Unchanged() error { return s.again().Since(s) }
 
