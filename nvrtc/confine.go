@@ -54,6 +54,7 @@ func confine(c *libc, lib *dl.Library, builtins string) (*confinement, error) {
 		"fopen":   fopen, "fopen64": fopen,
 		"stat": stat, "stat64": stat,
 		"__xstat": versionedStat, "__xstat64": versionedStat,
+		"getc": c.getc, "_IO_getc": c.getc, // it reads every header byte by byte, and no two threads share a stream
 	})
 	if err == nil && !slices.Contains(found, "getenv") {
 		err = errors.New("it does not import getenv")

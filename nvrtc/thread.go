@@ -29,7 +29,7 @@ type libc struct {
 	lock, unlock                                             uintptr
 	attrInit, attrDestroy, attrStackSize, attrDetach, create uintptr
 	fopen, fmemopen, dlopen, getenv, getcwd, errno, strlen   uintptr
-	fclose, remove, stderr, mmap, fileno, mkstemp            uintptr
+	fclose, remove, stderr, mmap, fileno, mkstemp, getc      uintptr
 
 	start   uintptr // the threads' start routine
 	serial  atomic.Uintptr
@@ -50,7 +50,7 @@ var loadLibc = sync.OnceValues(func() (*libc, error) {
 		"libc.so.6": {
 			"fopen": &c.fopen, "fmemopen": &c.fmemopen, "getenv": &c.getenv, "getcwd": &c.getcwd,
 			"__errno_location": &c.errno, "strlen": &c.strlen, "fclose": &c.fclose, "remove": &c.remove, "stderr": &c.stderr,
-			"mmap": &c.mmap, "fileno": &c.fileno, "mkstemp": &c.mkstemp,
+			"mmap": &c.mmap, "fileno": &c.fileno, "mkstemp": &c.mkstemp, "getc_unlocked": &c.getc,
 		},
 	} {
 		lib, err := dl.Open(name)

@@ -81,8 +81,10 @@ func start(ctx context.Context, program string, g *greeting, cpus []int, log *sl
 	return nil, fmt.Errorf("%s %w: %w", program, errUnfit, err)
 }
 
-// keepMemory makes malloc keep what one compile frees for the next, which saves a tenth of a small one's time.
-const keepMemory = "glibc.malloc.trim_threshold=0x10000000:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.top_pad=0x1000000:glibc.malloc.hugetlb=1"
+// mallocTuning makes malloc keep what one compile frees for the next, which saves a tenth of a small one's time.
+// Huge pages save a large one as much. A thread's own arena gets them only for its first part, so there is just one arena.
+const mallocTuning = "glibc.malloc.trim_threshold=0x10000000:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.top_pad=0x1000000:" +
+	"glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1"
 
 // environment hides the launcher's variables, so that whatever runs before a
 // program's main cannot take the worker for a rank.
@@ -92,8 +94,8 @@ func environment(cpus []int) []string {
 			return strings.HasPrefix(entry, prefix)
 		})
 	})
-	tunables := strings.TrimSuffix(keepMemory+":"+os.Getenv("GLIBC_TUNABLES"), ":") // of two values, the later holds
-	threads := min(max(len(cpus), runtime.NumCPU(), 2), 16)                         // which check and copy a precompiled header
+	tunables := strings.TrimSuffix(mallocTuning+":"+os.Getenv("GLIBC_TUNABLES"), ":") // of two values, the later holds
+	threads := min(max(len(cpus), runtime.NumCPU(), 2), 16)                           // which check and copy a precompiled header
 	return append(env, variable+"=1", "GOMAXPROCS="+strconv.Itoa(threads), "GLIBC_TUNABLES="+tunables)
 }
 
