@@ -51,7 +51,7 @@ func parseOptions(name string, env, options []string) (cmdline.List, error) {
 	}
 	words := []string{envlist.Get(env, "NVCC_CCBIN")}
 	for _, o := range parsed {
-		if o.Name != "compiler-options" && preprocessorFlag(o.Name) == "" {
+		if o.Name != "compiler-options" && o.PreprocessorFlag() == "" {
 			words = append(words, o.Words...)
 		}
 	}
@@ -61,15 +61,6 @@ func parseOptions(name string, env, options []string) (cmdline.List, error) {
 		}
 	}
 	return parsed, nil
-}
-
-// preprocessorFlag returns how both nvcc and the host compiler spell an option,
-// or "" if it is not the preprocessor's.
-func preprocessorFlag(name string) string {
-	return map[string]string{
-		"include-path": "-I", "system-include": "-isystem", "pre-include": "-include",
-		"define-macro": "-D", "undefine-macro": "-U",
-	}[name]
 }
 
 // arguments collects nvcc's command line. Text that nvcc would split or
@@ -148,7 +139,7 @@ func (t *Toolchain) arguments(w *workspace, env []string) ([]string, error) {
 
 	groups := map[string][][2]string{}
 	for _, o := range w.options {
-		switch flag := preprocessorFlag(o.Name); {
+		switch flag := o.PreprocessorFlag(); {
 		case flag != "":
 			groups[flag] = append(groups[flag], pairs(flag, cmdline.SplitList(o.Value)...)...)
 		case o.Name == "compiler-options":

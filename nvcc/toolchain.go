@@ -196,7 +196,7 @@ func scriptOptions(path string) []string {
 		o := parsed[0]
 		// Words such as -e, -x and -lt are more likely the shell's.
 		shells := len(word) <= 2 || o.Name == "library"
-		if !shells && (preprocessorFlag(o.Name) != "" || parsed[:1].Opaque() == "") {
+		if !shells && (o.PreprocessorFlag() != "" || parsed[:1].Opaque() == "") {
 			options = append(options, "wrapper: "+word)
 		}
 	}

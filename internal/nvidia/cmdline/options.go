@@ -266,10 +266,20 @@ func (l List) Only(names ...string) List {
 	return slices.DeleteFunc(slices.Clone(l), func(o Option) bool { return !slices.Contains(names, o.Name) })
 }
 
+// PreprocessorFlag returns how both nvcc and the host compiler spell an option,
+// or "" if it is not the preprocessor's.
+func (o Option) PreprocessorFlag() string {
+	return map[string]string{
+		"include-path": "-I", "system-include": "-isystem", "pre-include": "-include",
+		"define-macro": "-D", "undefine-macro": "-U",
+	}[o.Name]
+}
+
 // PastPreprocessor returns the options that can change more of the device's code than its preprocessed text.
 func (l List) PastPreprocessor() List {
-	spent := []string{"include-path", "system-include", "pre-include", "define-macro", "undefine-macro", "compiler-options", "threads"}
-	return slices.DeleteFunc(slices.Clone(l), func(o Option) bool { return slices.Contains(spent, o.Name) })
+	return slices.DeleteFunc(slices.Clone(l), func(o Option) bool {
+		return o.PreprocessorFlag() != "" || o.Name == "compiler-options" || o.Name == "threads"
+	})
 }
 
 // With returns the list with one more option, given by its long name.
