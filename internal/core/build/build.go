@@ -87,11 +87,11 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 	if before.Untracked == "" { // a pipe can be read only once
 		task.Lookup = c.lookup
 	}
-	var kin []wire.Digest
+	var kin wire.Digest                         // zero unless the compiler asks
 	if o.Aliased != nil && q.unlisted() == "" { // or else other nodes' entries are found by the second key too
 		task.Unlikely = func() bool {
-			kin = append(kin, q.kin(before))
-			return !o.Aliased(kin[0])
+			kin = q.kin(before)
+			return !o.Aliased(kin)
 		}
 	}
 	start := time.Now()
@@ -138,8 +138,8 @@ func (b *Builder) Build(ctx context.Context, q *Query, o Options) (*Result, erro
 	if reason != "" {
 		r.MarkNotStored(reason)
 	}
-	if len(r.Aliases) > 0 {
-		r.Aliases = append(r.Aliases, kin...)
+	if len(r.Aliases) > 0 && kin != (wire.Digest{}) {
+		r.Aliases = append(r.Aliases, kin)
 	}
 	return r, err
 }
