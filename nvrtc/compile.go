@@ -235,7 +235,7 @@ func (l *Library) runUnit(ctx context.Context, job *cuda.Job, u unit, header *os
 	v := newView(ctx, job, l.builtins)
 	v.texts[implicitPath] = []byte(u.implicit)
 	if header != nil {
-		v.pch, v.texts[canaryPath], v.texts[definesPath] = header, []byte(canary), []byte(u.defines)
+		v.pch, v.texts[definesPath] = header, []byte(u.defines)
 		v.keepsHeap, v.systemDirs = pch.From(ctx).InWorker, l.systemDirs()
 	}
 	r, err := onThread(ctx, l.api.libc, job.CPUs, func() (result, error) {

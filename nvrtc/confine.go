@@ -117,10 +117,10 @@ func (f *confinement) fopen(name, mode *byte) (stream uintptr) {
 	switch v, path := f.view(), dl.GoString(name); {
 	case v == nil:
 		open(path)
+	case path == endPath:
+		v.identifiers = v.parsed.identifiers()
+		f.setErrno(syscall.ENOENT)
 	case path == pchPath && v.pch != nil:
-		if *mode != 'r' {
-			v.identifiers = v.parsed.identifiers()
-		}
 		withPath(v.pch, open)
 	case v.pch != nil && *mode != 'r' && isZerosFile(path):
 		if fd, err := newZerosFile(); err == nil {

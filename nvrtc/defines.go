@@ -61,15 +61,14 @@ func containsAny(text string, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
 }
 
-// canary goes into every precompiled header. It uses macros in ways that leave no
-// declaration behind. Unless all of those are seen among a header's identifiers,
-// no define is moved past that header.
+// canary follows each prefix that is precompiled. It uses macros in ways that leave no
+// declaration behind. Unless all of those are seen among the identifiers, no define is
+// moved past that prefix. It comes last, since a source's own pragma can end its header early.
 const canary = `#define kernelc_paste(a, b) a##b
 #ifdef kernelc_a
 #elif defined(kernelc_bb) || kernelc_ccc || kernelc_paste(kernelc_, dddd)
 #endif
 #undef kernelc_eeeee
-#undef kernelc_paste
 `
 
 func (s nameSet) hasCanary() bool {

@@ -94,6 +94,37 @@ func TestADefineThatAHeaderUsesIsNeverMovedPastIt(t *testing.T) {
 	})
 }
 
+func TestADefineIsNeverMovedPastWhatFollowsTheSourcesOwnStop(t *testing.T) {
+	t.Parallel()
+	const source = "#include <cute/heavy.h>\n#pragma nv_hdrstop\n#ifdef FLAG\n#define TILE 1\n#else\n#define TILE 2\n#endif\n#include <cute/heavy.h>\n"
+	assert.Equal(t, 2, variantsMatchAs(t, cuda.PTX, testenv.NVRTC(t), "#define EXTRA 0", source+addsTile, []string{"FLAG"}, []string{"OTHER"}, []string{"FLAG"}))
+}
+
+func TestAPrefixMayEndWithAConditional(t *testing.T) {
+	eachPrecompiler(t, func(t *testing.T, toolkit string) {
+		const source = "#ifndef WITHOUT\n#include <cute/heavy.h>\n#endif\n" + addsTile
+		assert.Equal(t, 2, variantsMatchAs(t, cuda.PTX, toolkit, "#define EXTRA 0", source, []string{"TILE=1"}, []string{"TILE=2"}))
+	})
+}
+
+func TestWhatAHeaderCausesAtTheEndOfACompileIsAsInAPlainOne(t *testing.T) {
+	eachPrecompiler(t, func(t *testing.T, toolkit string) {
+		for name, c := range map[string]struct {
+			extra string
+			uses  int
+		}{
+			"an unused variable":            {"namespace { __device__ int idle; }", 2},
+			"an undefined function":         {"static int missing();\ninline int f() { return missing(); }", 0},
+			"a warning in an instantiation": {"template <class T> int g(T x) { return x < 0; }\ninline int f() { return g(1u); }", 2},
+			"an error in an instantiation":  {"template <class T> int g(T x) { return x.none; }\nint f() { return g(1u); }", 0},
+			"a template that comes later":   {"template <class T> __device__ int later(T);\n__device__ int f() { return later(1); }", 2},
+		} {
+			const source = "template <class T> __device__ int later(T x) { return x; }\n" + addsTile
+			assert.Equal(t, c.uses, variantsMatch(t, toolkit, "#define EXTRA 0\n"+c.extra, source, []string{"TILE=1"}, []string{"TILE=2"}), name)
+		}
+	})
+}
+
 func TestOtherDefinesStillMovePastAHeaderThatNeedsOne(t *testing.T) {
 	t.Parallel()
 	assert.Equal(t, 2, variantsMatch(t, testenv.NVRTC(t), "#define EXTRA FLAG", addsTile,

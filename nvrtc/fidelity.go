@@ -56,10 +56,8 @@ func (s *split) differsFromPlain(r result) bool {
 		slices.ContainsFunc(s.moved, func(d define) bool { return strings.Contains(r.log, `"`+d.name+`"`) })
 }
 
-// warnsOfParse reports whether log has a diagnostic that a compile through the
-// precompiled header would lose. Those on unused functions come at the end of each.
+// warnsOfParse reports whether the log of precompiling has a diagnostic of the prefix's
+// own, which a compile through the header would lose.
 func warnsOfParse(log string) bool {
-	return slices.ContainsFunc(diagnostic.Parse(log), func(d cuda.Diagnostic) bool {
-		return !strings.HasPrefix(d.Message, "function ") || !strings.HasSuffix(d.Message, "but never referenced")
-	})
+	return slices.ContainsFunc(diagnostic.Parse(log), func(d cuda.Diagnostic) bool { return !strings.Contains(d.Message, endPath) })
 }

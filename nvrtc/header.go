@@ -34,7 +34,7 @@ func (s *split) options() []string {
 
 // key covers all that the meaning of the prefix depends on, but for files on disk.
 func (s *split) key() wire.Digest {
-	w := wire.Labelled("prefix 1")
+	w := wire.Labelled("prefix 2")
 	if s.job.File != "" { // text has no directory but Headers
 		w.String(s.job.Dir)
 	}
@@ -49,16 +49,19 @@ func (s *split) key() wire.Digest {
 func (s *split) withPCH(verb string) unit {
 	u := s.whole
 	// Instantiating ahead slows the first variant, and was not seen to speed the others.
-	u.options = append(s.options(), "--pre-include="+canaryPath, verb+pchPath, "--pch-messages=false", "--instantiate-templates-in-pch=false")
+	u.options = append(s.options(), verb+pchPath, "--pch-messages=false", "--instantiate-templates-in-pch=false")
 	return u
 }
 
-// first returns the unit that makes the header.
+// first returns the unit that makes the header. Once that is written, a missing file
+// stops NVRTC, which would else make code for it while other workers wait.
 func (s *split) first() unit {
 	u := s.withPCH("--create-pch=")
-	u.source, u.names = s.prefix, nil
+	u.source, u.names = s.prefix+"#pragma nv_hdrstop\n"+canary+includeEnd, nil
 	return u
 }
+
+const includeEnd = `#include "` + endPath + "\"\n"
 
 // second returns the unit that uses it.
 func (s *split) second() unit {

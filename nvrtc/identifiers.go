@@ -24,7 +24,7 @@ func (e *extent) extend(addr, length uintptr) {
 // they look like identifiers that begin with a letter.
 //
 // NVRTC enters an identifier into its symbol table as soon as it asks whether that
-// is a macro. So while a header is being saved, these include every name whose
+// is a macro. So at the end of a prefix, these include every name whose
 // definition could have changed it: also one that was pasted together, or only
 // tested by #ifdef. NVIDIA does not promise that, so see [canary].
 func (e *extent) identifiers() nameSet {

@@ -144,9 +144,9 @@ func (l *Library) makeHeader(ctx context.Context, s *split) (*header, []define) 
 		h.file.Close()
 	}
 	l.headers.setVerdict(ctx, s.key(), pch.Useless)
-	// A failure leaves no identifiers, but its log tends to name what was missing.
+	// A failure may leave no identifiers, but its log tends to name what was missing.
 	suspects, logged := r.identifiers.usedAmong(s.moved), words(r.log)
-	if named := slices.DeleteFunc(slices.Clone(suspects), func(d define) bool { return !slices.Contains(logged, d.name) }); r.status != success && len(named) > 0 {
+	if named := slices.DeleteFunc(slices.Clone(suspects), func(d define) bool { return !slices.Contains(logged, d.name) }); !r.pchCreated && len(named) > 0 {
 		return nil, named
 	}
 	return nil, suspects

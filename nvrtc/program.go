@@ -38,7 +38,7 @@ type result struct {
 	symbols           map[string]string
 	pchCreated        bool
 	needsPlain        bool    // see view
-	identifiers       nameSet // those in the header that was created
+	identifiers       nameSet // those of the prefix that was precompiled
 	trace             trace
 }
 
@@ -48,9 +48,9 @@ func (a *api) run(v *view, u unit) (r result) {
 	r.status, r.symbols = a.invoke(v, &in, func(program uintptr, compiled bool) {
 		r.log = string(trimNUL(fetch(program, a.log)))
 		r.trace, r.identifiers, r.needsPlain = v.trace, v.identifiers, v.needsPlain
+		r.pchCreated = a.pchStatus != 0 && call(a.pchStatus, program) == success
 		if compiled {
 			r.ptx, r.cubin, r.ltoir = trimNUL(fetch(program, a.ptx)), fetch(program, a.cubin), fetch(program, a.ltoir)
-			r.pchCreated = a.pchStatus != 0 && call(a.pchStatus, program) == success
 		}
 	})
 	return r

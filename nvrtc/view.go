@@ -27,8 +27,8 @@ const (
 	builtinDir   = viewRoot + "include"
 	implicitPath = viewRoot + "implicit.h"
 	pchPath      = viewRoot + "prefix.pch"
-	canaryPath   = viewRoot + "canary.h"
 	definesPath  = viewRoot + "defines.h"
+	endPath      = viewRoot + "end.h" // is always missing
 )
 
 // decode returns text as GCC would read it. NVRTC takes a byte order mark for a
@@ -54,7 +54,7 @@ type view struct {
 	// verbatim shows the files on disk as they are, and hides none.
 	verbatim bool
 	// With it, the compile uses the heap. zeros is the descriptor of its file of zeros,
-	// parsed is what it has taken, and identifiers are those in the header that it wrote.
+	// parsed is what it has taken, and identifiers are those that it had met when it looked for endPath.
 	zeros       *int32
 	parsed      extent
 	identifiers nameSet
