@@ -209,3 +209,17 @@ func TestWarningsInSystemDirectoriesAreSilent(t *testing.T) {
 	job.SystemInclude = job.Include
 	assert.Empty(t, compile(t, open(t), job).Log)
 }
+
+func TestASilentWarningTakesNoOtherMessageWithIt(t *testing.T) {
+	lib, dir := open(t), t.TempDir()
+	testenv.WriteFile(t, dir+"/a.h", "[[deprecated]] int old();\ninline int f() { return old(); }\n")
+	for _, option := range []string{"--brief-diagnostics=true", "--brief-diagnostics=false"} {
+		job := text("#include <a.h>\n__global__ void k() { int idle; }\n", option)
+		job.SystemInclude = []string{dir}
+		log := compile(t, lib, job).Log
+		assert.Contains(t, log, `"idle" was declared`, option)
+		assert.NotContains(t, log, "deprecated", option)
+		job.Source = append(job.Source, "int a = missing;"...)
+		assert.Contains(t, compileError(t, lib, job).Log, `"missing" is undefined`, option)
+	}
+}

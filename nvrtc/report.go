@@ -52,15 +52,28 @@ func readReport(log string, keep bool) (rest string, spills map[string]cuda.Spil
 // removes those about a macro of the stand-ins that is defined anew.
 func withoutWarningsIn(log string, dirs []string) string {
 	var kept strings.Builder
-	for _, paragraph := range strings.SplitAfter(log, "\n\n") {
-		first, _, _ := strings.Cut(paragraph, "\n")
+	for _, message := range messages(log) {
+		first, _, _ := strings.Cut(message, "\n")
 		system := strings.Contains(first, "): warning #") &&
 			slices.ContainsFunc(dirs, func(dir string) bool { return strings.HasPrefix(first, dir+"/") })
 		// libcu++ and many sources define anew the macros that the stand-ins have.
-		redefines := strings.Contains(first, "): warning #47-D") && (strings.Contains(paragraph, builtinDir) || strings.Contains(paragraph, implicitPath))
+		redefines := strings.Contains(first, "): warning #47-D") && (strings.Contains(message, builtinDir) || strings.Contains(message, implicitPath))
 		if !system && !redefines && !strings.HasPrefix(first, "Remark: The warnings can be suppressed") {
-			kept.WriteString(paragraph)
+			kept.WriteString(message)
 		}
 	}
 	return kept.String()
+}
+
+// messages cuts a log into diagnostics, each with its notes and its indented and
+// blank lines. With --brief-diagnostics, no blank line comes between two.
+func messages(log string) (all []string) {
+	for line := range strings.Lines(log) {
+		if len(all) > 0 && (line[0] <= ' ' || strings.Contains(line, "): note #")) {
+			all[len(all)-1] += line
+		} else {
+			all = append(all, line)
+		}
+	}
+	return all
 }
