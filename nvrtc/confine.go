@@ -117,7 +117,7 @@ func (f *confinement) fopen(name, mode *byte) (stream uintptr) {
 	switch v, path := f.view(), dl.GoString(name); {
 	case v == nil:
 		open(path)
-	case path == endPath:
+	case path == endPath: // the whole prefix has been read
 		v.identifiers = v.parsed.identifiers()
 		f.setErrno(syscall.ENOENT)
 	case path == pchPath && v.pch != nil:

@@ -64,7 +64,8 @@ func containsAny(text string, parts ...string) bool {
 // canary follows each prefix that is precompiled. It uses macros in ways that leave no
 // declaration behind. Unless all of those are seen among the identifiers, no define is
 // moved past that prefix. It comes last, since a source's own pragma can end its header early.
-const canary = `#define kernelc_paste(a, b) a##b
+const canary = `#pragma nv_diag_suppress 193 // of an undefined name in #if
+#define kernelc_paste(a, b) a##b
 #ifdef kernelc_a
 #elif defined(kernelc_bb) || kernelc_ccc || kernelc_paste(kernelc_, dddd)
 #endif

@@ -146,7 +146,18 @@ func TestAWarningAboutAMovedDefineIsAPlainCompiles(t *testing.T) {
 
 func TestAWarningNamesNoOtherVariantsSource(t *testing.T) {
 	t.Parallel()
-	variantsMatchAs(t, cuda.PTX, testenv.NVRTC(t), "#define EXTRA 0", "#define A 1\n#include <cute/heavy.h>\n#define A 2\n"+addsTile, []string{"TILE=1"}, []string{"TILE=2"})
+	for _, start := range []string{
+		"#define A 1\n#include <cute/heavy.h>\n#define A 2\n",
+		"#def\\\nine A 1\n#include <cute/heavy.h>\n#define A 2\n",
+		"#ifndef WITHOUT\n#include <cute/heavy.h>\n#pragma unroll\n#endif\n",
+	} {
+		variantsMatchAs(t, cuda.PTX, testenv.NVRTC(t), "#define EXTRA 0", start+addsTile, []string{"TILE=1"}, []string{"TILE=2"})
+	}
+}
+
+func TestAHeaderThatWarnsOfUndefinedMacrosIsShared(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, 2, variantsMatch(t, testenv.NVRTC(t), "#define EXTRA 0\n#pragma nv_diag_warning 193", addsTile, []string{"TILE=1"}, []string{"TILE=2"}))
 }
 
 func TestAnEnumeratorIsSpelledAsInAPlainCompile(t *testing.T) {

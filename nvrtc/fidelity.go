@@ -48,16 +48,16 @@ func (r result) spellsMangledName() bool {
 }
 
 // differsFromPlain reports whether r, which was compiled through the header of s,
-// may not be what a plain compile gives. A warning about a macro says where that was
-// defined: for one of the prefix, in whichever source made the header.
+// may not be what a plain compile gives.
 func (s *split) differsFromPlain(r result) bool {
-	return r.needsPlain || r.spellsMangledName() || strings.Contains(r.log, definesPath) ||
-		strings.Contains(s.prefix, "define") && strings.Contains(r.log, "declared at line") ||
+	return r.needsPlain || r.spellsMangledName() || strings.Contains(r.log, definesPath) || s.mayBeCitedIn(r.log) ||
 		slices.ContainsFunc(s.moved, func(d define) bool { return strings.Contains(r.log, `"`+d.name+`"`) })
 }
 
-// warnsOfParse reports whether the log of precompiling has a diagnostic of the prefix's
-// own, which a compile through the header would lose.
-func warnsOfParse(log string) bool {
-	return slices.ContainsFunc(diagnostic.Parse(log), func(d cuda.Diagnostic) bool { return !strings.Contains(d.Message, endPath) })
+// mayBeCitedIn reports whether log may give the place of a macro or a pragma of the
+// prefix. That place would be in whichever source made the header.
+func (s *split) mayBeCitedIn(log string) bool {
+	joined, lines := strings.ReplaceAll(s.prefix, "\\\n", ""), strings.Count(s.prefix, "\n")
+	return strings.Contains(joined, "define") && strings.Contains(log, "declared at line") ||
+		strings.Contains(joined, "pragma") && slices.ContainsFunc(diagnostic.Parse(log), func(d cuda.Diagnostic) bool { return 0 < d.Line && d.Line <= lines })
 }

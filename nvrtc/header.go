@@ -13,6 +13,7 @@ import (
 
 	"github.com/kernelc/kernelc/cuda"
 	"github.com/kernelc/kernelc/internal/base/wire"
+	"github.com/kernelc/kernelc/internal/nvidia/diagnostic"
 	"github.com/kernelc/kernelc/internal/nvidia/pch"
 )
 
@@ -125,11 +126,13 @@ func (l *Library) precompile(ctx context.Context, s *split) (*header, result, er
 	}
 	h, u := &header{key: s.key(), file: os.NewFile(uintptr(fd), pchPath)}, s.first()
 	r, err := l.runWith(ctx, s.job, u, h)
+	r.log = beforeEnd(r.log)
 	var status unix.Stat_t
 	if err == nil {
 		err = unix.Fstat(fd, &status)
 	}
-	if err != nil || !r.pchCreated || r.needsPlain || warnsOfParse(r.log) {
+	// A compile through the header would lose a warning that parsing it gave.
+	if err != nil || !r.pchCreated || r.needsPlain || len(diagnostic.Parse(r.log)) > 0 {
 		h.file.Close()
 		return nil, r, err
 	}
@@ -139,6 +142,14 @@ func (l *Library) precompile(ctx context.Context, s *split) (*header, result, er
 	}
 	h.size, h.trace, h.identifiers = status.Size, r.trace, r.identifiers
 	return h, r, nil
+}
+
+// beforeEnd returns the log of a first unit without the error that it ends in by design.
+func beforeEnd(log string) string {
+	if at := strings.LastIndex(log, `open source file "`+endPath); at >= 0 {
+		return log[:strings.LastIndexByte(log[:at], '\n')+1]
+	}
+	return log
 }
 
 // runWith compiles a unit that makes or uses h.

@@ -43,7 +43,7 @@ func (e *extent) identifiers() nameSet {
 	inPieces(len(pointedTo), func(piece, from, to int) {
 		for i := from; i < to; i++ {
 			for marks := pointedTo[i].Load(); marks != 0; marks &= marks - 1 {
-				if name := identifierAt(memory[(i*64+bits.TrailingZeros64(marks))*int(word):]); name != nil {
+				if name := identifierAt(memory[(i*64+bits.TrailingZeros64(marks))*int(wordSize):]); name != nil {
 					names[piece] = append(append(names[piece], name...), '\n')
 				}
 			}
@@ -52,15 +52,15 @@ func (e *extent) identifiers() nameSet {
 	return "\n" + nameSet(slices.Concat(names[:]...))
 }
 
-const word = unsafe.Sizeof(uintptr(0))
+const wordSize = unsafe.Sizeof(uintptr(0))
 
 // pointedTo returns a bit for each word of e, which is set if another holds its address.
 func (e *extent) pointedTo() []atomic.Uint64 {
-	words := unsafe.Slice(cPointer[uintptr](e.start), (e.end-e.start)/word)
+	words := unsafe.Slice(cPointer[uintptr](e.start), (e.end-e.start)/wordSize)
 	marks := make([]atomic.Uint64, len(words)/64+1)
 	inPieces(len(words), func(_, from, to int) {
 		for _, pointer := range words[from:to] {
-			if i := (pointer - e.start) / word; i < uintptr(len(words)) && pointer%word == 0 && marks[i/64].Load()&(1<<(i%64)) == 0 {
+			if i := (pointer - e.start) / wordSize; i < uintptr(len(words)) && pointer%wordSize == 0 && marks[i/64].Load()&(1<<(i%64)) == 0 {
 				marks[i/64].Or(1 << (i % 64))
 			}
 		}

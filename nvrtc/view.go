@@ -28,7 +28,7 @@ const (
 	implicitPath = viewRoot + "implicit.h"
 	pchPath      = viewRoot + "prefix.pch"
 	definesPath  = viewRoot + "defines.h"
-	endPath      = viewRoot + "end.h" // is always missing
+	endPath      = viewRoot + "end.h" // is missing; see split.first
 )
 
 // decode returns text as GCC would read it. NVRTC takes a byte order mark for a
