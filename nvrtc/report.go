@@ -2,8 +2,10 @@ package nvrtc
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/kernelc/kernelc/cuda"
 )
@@ -65,15 +67,19 @@ func withoutWarningsIn(log string, dirs []string) string {
 	return kept.String()
 }
 
-// messages cuts a log into diagnostics, each with its notes and its indented and
-// blank lines. With --brief-diagnostics, no blank line comes between two.
+// messages cuts a log at its blank lines, and before each message, since
+// --brief-diagnostics leaves those lines out. A note stays with its message.
 func messages(log string) (all []string) {
 	for line := range strings.Lines(log) {
-		if len(all) > 0 && (line[0] <= ' ' || strings.Contains(line, "): note #")) {
-			all[len(all)-1] += line
-		} else {
+		if last := len(all) - 1; last < 0 || strings.HasSuffix(all[last], "\n\n") || messageStart().MatchString(line) {
 			all = append(all, line)
+		} else {
+			all[last] += line
 		}
 	}
 	return all
 }
+
+var messageStart = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(\S.*\(\d+\): (warning|remark|[a-z ]*error)|At end of source: |Remark: |\d+ [a-z ]*error|ptxas )`)
+})
